@@ -1,0 +1,1 @@
+"""Call dialects, repair, validation and steering. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""One request as one job: render, generate, parse, retry."""

@@ -1,0 +1,1 @@
+"""The two commands, `rkagent-server` and `rkagent`."""

@@ -1,0 +1,105 @@
+"""A request as plain values, whichever route it came by."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Json
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # on a result: the call that it answers, if the client said
+    name: str = ""  # on a result: the tool that gave it, if the client said
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int = 512
+    temperature: float = 0.8
+    top_p: float = 0.9
+    top_k: int = 1
+    repeat_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+
+    @property
+    def greedy(self) -> bool:
+        return self.top_k == 1 or self.temperature == 0
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: tuple[Message, ...]
+    sampling: Sampling = Sampling()
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["none", "auto", "required"] = "auto"
+    allowed_tools: tuple[str, ...] = ()  # narrows what may be called; empty allows every tool
+    parallel_calls: bool = True
+    reply_schema: Json | None = None
+    stop: tuple[str, ...] = ()
+    thinking: bool = False
+
+
+@dataclass(frozen=True)
+class RuntimeTurn:
+    """What the NPU runtime needs when it applies its own chat template."""
+
+    role: Literal["user", "tool"] = "user"
+    thinking: bool = False
+    system: str = ""
+    tools_json: str = ""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Input for one run.
+
+    Text has its control tokens parsed, and gains a BOS where the model asks for one.
+    `ids`, when set, go in instead of the text and gain nothing.
+    """
+
+    text: str
+    ids: tuple[int, ...] | None = None
+    longest: int = 0  # its length in tokens, or with no tokenizer a pessimistic estimate
+    turn: RuntimeTurn | None = None
+    prefix: "Prompt | None" = None  # the start that other conversations share: no user's words
+
+
+class Tokenizer(Protocol):
+    """Safe to call from any thread."""
+
+    @property
+    def control_tokens(self) -> frozenset[str]:
+        """Every string that becomes one control or added token."""
+
+    def encode(self, text: str) -> list[int]:
+        """Parse control tokens, and add no BOS."""
+
+
+@dataclass(frozen=True)
+class TemplateSource:
+    """A model's own chat template, with what is needed to apply it."""
+
+    jinja: str  # empty when the model has a tokenizer but no template
+    bos_token: str = ""
+    end_tokens: tuple[str, ...] = ()  # the template's eos_token comes first
+    adds_bos: bool = False
+    tokenizer: Tokenizer | None = None

@@ -1,0 +1,1 @@
+"""The llama.cpp Backend and checkpoint conversion (extra "cpu")."""

@@ -1,0 +1,1 @@
+"""The queue, the worker thread that owns the model, and prefix snapshots."""

@@ -1,0 +1,84 @@
+"""What a model runtime must offer: no more than librkllmrt.so does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from rkagent_server.conversation import Prompt, Sampling, TemplateSource
+
+
+class Token(NamedTuple):
+    id: int
+    text: str  # empty while a character is incomplete: its bytes come with a later token
+    is_end: bool = False  # set by a backend that knows EOS; its text is delivered too
+
+
+class Flow(Enum):
+    GO = "go"
+    STOP = "stop"
+
+
+@dataclass(frozen=True)
+class Splice:
+    """Prefill this in place of the token just delivered, and generate on. Ignored on EOS.
+
+    As in a Prompt, text gains a BOS where the model asks for one, and `ids` win when set.
+    """
+
+    text: str
+    ids: tuple[int, ...] | None = None
+
+
+Verdict = Flow | Splice
+OnToken = Callable[[Token], Verdict]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    context: int
+    runtime: str  # the library and its version
+    fingerprint: str  # changes with the model file, the runtime or the context
+    template: TemplateSource | None = None  # when the model file itself carries one
+    per_request_sampling: bool = True
+
+
+@dataclass(frozen=True)
+class RunStats:
+    prompt_tokens: int
+    cached_tokens: int | None  # None when the runtime did not say
+    decoded_tokens: int  # every token delivered, EOS and replaced ones too
+    supplied_tokens: int = 0  # prefilled by splices
+    splices: int = 0  # those that the runtime honoured
+    truncated: bool = False  # max_tokens or the end of the context stopped the run
+    prompt_kept: bool = True  # False when the cache had to be emptied afterwards
+
+
+class Backend(Protocol):
+    """Every method but `abort` is called on the worker thread."""
+
+    def load(self) -> ModelInfo:
+        """Raise LoadError with the cause."""
+
+    def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
+        """Run until EOS, STOP or an abort, reusing the start shared with the previous prompt.
+
+        Deliver at most `sampling.max_tokens` tokens, and never let the context fill.
+        Raise ContextOverflow or RunError, or whatever `on_token` raised.
+        """
+
+    def save(self, prefix: Prompt, path: Path) -> int:
+        """Prefill `prefix` alone, write its state and return its length in tokens.
+
+        Raise RunError or OSError.
+        """
+
+    def restore(self, path: Path) -> None:
+        """Make a saved state the previous prompt. Raise RunError or OSError."""
+
+    def abort(self) -> None:
+        """End the run in progress, from any thread. With none in progress, do nothing."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,60 @@
+"""Failures that are explained to a person rather than traced."""
+
+
+class LoadError(Exception):
+    """The model cannot be served. The message names the cause and, where known, the fix."""
+
+
+class ApiError(Exception):
+    """A failure that a client is told about, in OpenAI's shape."""
+
+    status = 500
+    code = "internal_error"
+    retry_after: int | None = None
+
+    def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code or self.code
+
+
+class BadRequest(ApiError):
+    status = 400
+    code = "invalid_request"
+
+
+class ContextOverflow(BadRequest):
+    code = "context_length_exceeded"
+
+    def __init__(self, tokens: int, context: int, *, estimated: bool = False) -> None:
+        super().__init__(
+            f"This model's maximum context length is {context} tokens, but the prompt has "
+            f"{'about ' if estimated else ''}{tokens} tokens and the reply needs room too. "
+            "Shorten the messages, or start the daemon with --overflow trim.",
+            param="messages",
+        )
+        self.tokens = tokens
+
+
+class RunError(ApiError):
+    """The runtime failed, and the daemon did not: hence a gateway's status."""
+
+    status = 502
+    code = "run_failed"
+
+
+class BadOutput(ApiError):
+    """The model could not give what the request demands, even when asked again."""
+
+    status = 422
+    code = "invalid_model_output"
+
+
+class Unavailable(ApiError):
+    status = 503
+    code = "unavailable"
+
+
+class Busy(Unavailable):
+    code = "server_busy"
+    retry_after = 2

@@ -1,0 +1,1 @@
+"""The machine around the daemon: SoC, driver, temperature, supervisor and logs."""

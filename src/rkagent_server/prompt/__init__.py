@@ -1,0 +1,1 @@
+"""Chat templates, tokenizers, and fitting a conversation into the context."""

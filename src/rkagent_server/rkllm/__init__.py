@@ -1,0 +1,1 @@
+"""The cffi binding of librkllmrt.so, and the Backend built on it."""

@@ -1,0 +1,1 @@
+"""HTTP only: wire models, encoders of the event stream, errors and access checks."""
