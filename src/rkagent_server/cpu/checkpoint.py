@@ -1,0 +1,115 @@
+"""A Hugging Face checkpoint folder: its JSON files, and its safetensors read in place."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rkagent_server.conversation import Json
+from rkagent_server.errors import LoadError
+from rkagent_server.textfiles import decode_text
+
+SINGLE_FILE = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+USE_GGUF = "Use a GGUF file of this model instead."
+
+# numpy has no bfloat16, so it is read as the upper half of a float32.
+_STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes())
+    except OSError as error:
+        raise LoadError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise LoadError(f"{path}: {error}") from None
+
+
+def read_json(path: Path, *, optional: bool = False) -> Json:
+    if optional and not path.exists():
+        return {}
+    try:
+        value = json.loads(read_text(path))
+    except ValueError as error:
+        raise LoadError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise LoadError(f"{path} must hold a JSON object.")
+    return value
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def map(self) -> NDArray[Any]:
+        """The values as stored. Pass a part of them to `to_float32`."""
+        return np.asarray(np.memmap(self.path, _STORAGE[self.dtype], "r", self.offset, self.shape))
+
+
+def to_float32(stored: NDArray[Any]) -> NDArray[np.float32]:
+    if stored.dtype == np.uint16:
+        return (stored.astype(np.uint32) << 16).view(np.float32)
+    return stored.astype(np.float32)
+
+
+def weight_files(folder: Path) -> list[str]:
+    index = read_json(folder / SHARD_INDEX, optional=True)
+    if not index:
+        return [SINGLE_FILE]
+    shards = index.get("weight_map")
+    if not isinstance(shards, dict) or not all(
+        isinstance(name, str) and Path(name).name == name for name in shards.values()
+    ):
+        raise LoadError(f"{folder / SHARD_INDEX} must map each tensor to a file in its folder.")
+    return sorted(set(shards.values()))
+
+
+def stored_tensors(folder: Path) -> list[StoredTensor]:
+    return [tensor for name in weight_files(folder) for tensor in _list_file(folder / name)]
+
+
+def _list_file(path: Path) -> list[StoredTensor]:
+    if not path.is_file():
+        raise LoadError(f"{path} is missing. Only safetensors weights can be converted.")
+    damaged = LoadError(
+        f"{path} is damaged, cut short or only a Git LFS pointer. Download it again."
+    )
+    file_size = path.stat().st_size
+    with path.open("rb") as file:
+        data_start = 8 + int.from_bytes(file.read(8), "little")
+        if data_start > file_size:
+            raise damaged
+        header = file.read(data_start - 8)
+    try:
+        tensors = [
+            StoredTensor(
+                name,
+                path,
+                data_start + entry["data_offsets"][0],
+                entry["dtype"],
+                tuple(entry["shape"]),
+            )
+            for name, entry in json.loads(header).items()
+            if name != "__metadata__"
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise damaged from None
+    for tensor in tensors:
+        if tensor.dtype not in _STORAGE:
+            raise LoadError(
+                f"{path} stores {tensor.name} as {tensor.dtype}, and only "
+                f"{', '.join(_STORAGE)} can be converted. {USE_GGUF}"
+            )
+        size = math.prod(tensor.shape) * np.dtype(_STORAGE[tensor.dtype]).itemsize
+        if tensor.offset + size > file_size:
+            raise damaged
+    return tensors

@@ -1,0 +1,117 @@
+"""A GGUF file loaded in llama.cpp: its weights, vocabulary and template."""
+
+import ctypes
+import logging
+import os
+import weakref
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import llama_cpp as llama
+
+from rkagent_server.conversation import TemplateSource
+from rkagent_server.errors import LoadError
+
+log = logging.getLogger(__name__)
+
+_ADDED_TOKEN = (
+    llama.LLAMA_TOKEN_ATTR_CONTROL
+    | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
+    | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+)
+_recent_errors: deque[str] = deque(maxlen=4)
+
+
+def _log_line(_level: int, text: bytes, _data: Any) -> None:
+    line = text.decode(errors="replace").strip()
+    if line.strip("."):  # progress comes as lone dots
+        log.debug("%s", line)
+    # By wording, because the numbers of the levels have changed between versions.
+    if "error" in line or "failed" in line:
+        _recent_errors.append(line)
+
+
+# llama.cpp keeps only the address, so the callback must live as long as the process.
+_LOG_CALLBACK = llama.llama_log_callback(_log_line)
+
+
+def logged_cause() -> str:
+    """llama.cpp returns only that a call failed, and logs why."""
+    cause = "; ".join(_recent_errors) or "it gave no reason"
+    _recent_errors.clear()
+    return cause
+
+
+class Model:
+    """Also the `Tokenizer`: llama.cpp only reads a vocabulary, so any thread may use it."""
+
+    def __init__(self, path: Path) -> None:
+        llama.llama_log_set(_LOG_CALLBACK, ctypes.c_void_p())
+        llama.llama_backend_init()
+        _recent_errors.clear()
+        parameters = llama.llama_model_default_params()
+        parameters.n_gpu_layers = 0
+        handle = llama.llama_model_load_from_file(os.fsencode(path), parameters)
+        if not handle:
+            raise LoadError(f"llama.cpp cannot load {path}: {logged_cause()}")
+        self.handle = handle
+        # Freed with the last reference, not on close: another thread may still be tokenizing.
+        weakref.finalize(self, llama.llama_model_free, handle).atexit = False
+
+        vocabulary = llama.llama_model_get_vocab(handle)
+        if not vocabulary or not llama.llama_vocab_n_tokens(vocabulary):
+            raise LoadError(f"{path} has no vocabulary: it is not a language model.")
+        self._vocabulary = vocabulary
+        self._pieces: dict[int, bytes] = {}
+        self.trained_context: int = llama.llama_model_n_ctx_train(handle)
+        self.size: int = llama.llama_vocab_n_tokens(vocabulary)
+        self.adds_bos: bool = llama.llama_vocab_get_add_bos(vocabulary)
+        self.bos: int = llama.llama_vocab_bos(vocabulary)
+        tokens = range(self.size)
+        self.ends = frozenset(t for t in tokens if llama.llama_vocab_is_eog(vocabulary, t))
+        self.control_tokens = frozenset(
+            self._text(token)
+            for token in tokens
+            if llama.llama_vocab_get_attr(vocabulary, token) & _ADDED_TOKEN
+        ) - {""}
+
+    def encode(self, text: str) -> list[int]:
+        # Invalid UTF-8, which a lone surrogate would be, can abort the process in llama.cpp.
+        data = text.encode(errors="replace")
+        room = len(data) + 1
+        while True:
+            tokens = (llama.llama_token * room)()
+            count = llama.llama_tokenize(
+                self._vocabulary, data, len(data), tokens, room, False, True
+            )
+            if count >= 0:
+                return list(tokens[:count])
+            room = -count
+
+    def piece(self, token: int) -> bytes:
+        """The token's bytes, which may be part of a character. A control token has its text."""
+        if token not in self._pieces:
+            room = 64
+            while True:
+                buffer = ctypes.create_string_buffer(room)
+                length = llama.llama_token_to_piece(self._vocabulary, token, buffer, room, 0, True)
+                if length >= 0:
+                    break
+                room = -length
+            self._pieces[token] = buffer.raw[:length]
+        return self._pieces[token]
+
+    def template(self) -> TemplateSource:
+        jinja = llama.llama_model_chat_template(self.handle, None) or b""
+        ends = (llama.llama_vocab_eos(self._vocabulary), *sorted(self.ends))
+        return TemplateSource(
+            jinja=jinja.decode(errors="replace"),
+            bos_token=self._text(self.bos),
+            end_tokens=tuple(dict.fromkeys(filter(None, map(self._text, ends)))),
+            adds_bos=self.adds_bos,
+            tokenizer=self,
+        )
+
+    def _text(self, token: int) -> str:
+        return self.piece(token).decode(errors="replace") if token >= 0 else ""
