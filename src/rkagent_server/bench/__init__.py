@@ -1,0 +1,1 @@
+"""`rkagent bench`: times any OpenAI-compatible server, with the standard library alone."""
