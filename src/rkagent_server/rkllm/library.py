@@ -1,0 +1,132 @@
+"""Find librkllmrt.so and learn its ABI from its bytes: with the wrong one, a run crashes."""
+
+import mmap
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from rkagent_server.errors import LoadError
+from rkagent_server.rkllm.elf import Elf, read_elf
+
+Abi = Literal["1.2", "1.3"]
+
+NAME = "librkllmrt.so"
+USUAL_FOLDERS = (
+    "/usr/local/lib",
+    "/usr/lib",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/opt/rkllm/lib",
+    "~/.local/lib",
+)
+WHERE_TO_GET = (
+    "rkllm-runtime/Linux/librkllm_api/aarch64/librkllmrt.so in github.com/airockchip/rknn-llm"
+)
+# glibc's own libraries carry a version in their names, and Android's do not.
+ANDROID_LIBRARIES = {"libc.so", "liblog.so", "libc++_shared.so"}
+BANNER = re.compile(rb"RKLLM SDK \(version: ?([0-9][\w.+-]{0,30})")
+VERSION = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?([A-Za-z+-][\w.+-]*)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    path: Path
+    version: str
+    abi: Abi
+    declarations: Path | None = None  # the user's own, in place of the packaged ones
+
+
+def find_library(path: Path | None) -> Path:
+    """Take `path` (the file or its folder), or else search the usual places."""
+    if path is not None:
+        library = path / NAME if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
+        if not os.path.isfile(library):  # noqa: PTH113
+            raise LoadError(f"There is no library at {library}. It is {WHERE_TO_GET}.")
+        return library.absolute()
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *USUAL_FOLDERS]
+    for folder in folders:
+        library = Path(os.path.expanduser(folder), NAME)  # noqa: PTH111
+        if os.path.isfile(library):  # noqa: PTH113
+            return library.absolute()
+    raise LoadError(
+        f"{NAME} is not in {', '.join(folders)}. "
+        f"Copy {WHERE_TO_GET} to /usr/local/lib, or name it with --library."
+    )
+
+
+def inspect(path: Path) -> tuple[Elf, str | None]:
+    """Return what the file is, and the version that it states."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            banner = BANNER.search(data)
+            return read_elf(data), banner[1].decode() if banner else None
+    except OSError as error:
+        raise LoadError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise LoadError(f"Cannot load {path}: {error}. Download {WHERE_TO_GET} again.") from None
+
+
+def identify(path: Path, override: str | None) -> Runtime:
+    """`override` is the version to take the library for, or a file of declarations for it."""
+    elf, stated = inspect(path)
+    if ANDROID_LIBRARIES.intersection(elf.needed):
+        raise LoadError(
+            f"{path} is the Android build, which a glibc process cannot load. "
+            f"Use the Linux build, on Android too: {WHERE_TO_GET}."
+        )
+    if elf.machine != platform.machine():
+        raise LoadError(
+            f"{path} is built for {elf.machine}, and this machine is {platform.machine()}. "
+            f"A board needs a 64-bit system and {WHERE_TO_GET}. Elsewhere, serve a GGUF model."
+        )
+    if override and override.endswith(".h"):
+        return _with_declarations(path, stated or "unknown", Path(override))
+    version = override or stated
+    if version is None:
+        raise LoadError(
+            f"{path} states no RKLLM version. If it is {NAME} 1.2.1 or later, "
+            "give its version with --runtime-version."
+        )
+    return Runtime(path, version, _abi(path, version))
+
+
+def open_library(ffi: Any, path: Path) -> Any:
+    try:
+        return ffi.dlopen(str(path.absolute()))
+    except OSError as error:
+        reason = str(error).partition(".  Additionally")[0].rpartition("': ")[2]
+        raise LoadError(
+            f"Cannot load {path}: {reason}. It needs glibc 2.29, libstdc++ and libgomp "
+            "(apt install libstdc++6 libgomp1)."
+        ) from None
+
+
+def _abi(path: Path, version: str) -> Abi:
+    match = VERSION.fullmatch(version)
+    if match is None:
+        raise LoadError(f"The runtime version {version!r} is not of the form 1.2.3.")
+    series, patch, suffix = (int(match[1]), int(match[2])), match[3], match[4]
+    if series == (1, 3):
+        return "1.3"
+    # A beta comes before its release, and 1.2.1's had another layout.
+    if series == (1, 2) and (patch in (None, "2", "3") or (patch == "1" and not suffix)):
+        return "1.2"
+    if (*series, int(patch or 0)) <= (1, 2, 1):
+        raise LoadError(
+            f"{path} is version {version}, and 1.2.1 is the oldest that works here. Replace it "
+            f"with {WHERE_TO_GET}: older model files generally load on a newer runtime."
+        )
+    raise LoadError(
+        f"{path} is version {version}, whose interface is unknown here (known: 1.2.1 to 1.2.3, "
+        "and 1.3.x). If its rkllm.h matches one of those, say which with --runtime-version. "
+        "Otherwise see 'A new SDK' in docs/runtime.md."
+    )
+
+
+def _with_declarations(path: Path, version: str, declarations: Path) -> Runtime:
+    from rkagent_server.rkllm.declarations import abi_of, parse
+
+    return Runtime(path, version, abi_of(parse(declarations)), declarations)

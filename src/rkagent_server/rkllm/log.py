@@ -1,0 +1,238 @@
+"""The library says why it failed only on stdout. Catch that, log it, and read causes from it."""
+
+import ctypes
+import fcntl
+import logging
+import os
+import re
+import select
+import sys
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+
+logger = logging.getLogger("rkllm")
+
+STDOUT = 1
+KEPT_LINES = 200
+LONGEST_LINE = 1000
+PIPE_BYTES = 1 << 20
+LINE_BUFFERED = 1
+LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
+TAGGED = re.compile(r"([IWE]) (?:rkllm|RKNN): *(?:\[[\d:.]+\] *)?(.*)", re.IGNORECASE)
+PROMPT_ECHO = re.compile(r"\b(?:prompt|input)(?:[ _]text)?\s*[:=](?!\s*\d+ tokens)", re.IGNORECASE)
+CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f]")
+
+# The first match wins: running out of files, for one, is also reported as running out of memory.
+CAUSES = (
+    (
+        r"too many open files",
+        "The process ran out of file descriptors. Raise its hard limit (ulimit -Hn, LimitNOFILE).",
+    ),
+    (
+        r"open.*(rknpu|rknn|npu) (module|device)|insmod|device is not available|no (npu )?device",
+        "The NPU cannot be opened: its driver is missing, or this user is not in the groups "
+        "video and render. `rkagent doctor` tells which.",
+    ),
+    (
+        r"platform.*(not match|mismatch)|(not match|mismatch).*platform",
+        "The model was converted for another SoC. Get the file for this one.",
+    ),
+    (
+        r"platform is unknown|query platform error",
+        "The runtime does not recognise this SoC. In a container, it needs /proc/device-tree.",
+    ),
+    (
+        r"version is (lower|older) than|(update|upgrade) (the )?(rkllm.)?runtime|model.*too new",
+        "The model is newer than the runtime. Upgrade librkllmrt.so.",
+    ),
+    (
+        r"model version is too old",
+        "The model is too old for this runtime. Convert it again with a newer toolkit.",
+    ),
+    (
+        r"max_context.*(less than|exceed|larger than|greater than).*limit",
+        "The context is larger than the model was converted for. Lower --context.",
+    ),
+    (
+        r"(malloc|allocate).*(memory|handle)|out of memory|bad_alloc",
+        "There is not enough memory for the NPU. Stop other programs, lower --context, "
+        "or use a smaller model.",
+    ),
+    (
+        r"enabled cpus.*(must|count)",
+        "The runtime refused the choice of CPUs. Check that all cores are online.",
+    ),
+    (
+        r"invalid magic|invalid (rkllm )?model|load model file error|failed to load model",
+        "The model file is damaged, or newer than the runtime. Check its hash, then upgrade "
+        "librkllmrt.so.",
+    ),
+)
+
+
+class NativeLog:
+    """Owns file descriptor 1 from construction to `close`. Python's own `print` is unaffected."""
+
+    def __init__(self) -> None:
+        # From level 2 the library prints every prompt, and no filter could tell those lines.
+        if os.environ.get("RKLLM_LOG_LEVEL", "0") not in ("0", "1"):
+            logger.warning("RKLLM_LOG_LEVEL is lowered to 1, so that prompts are not logged")
+            os.environ["RKLLM_LOG_LEVEL"] = "1"
+        self._lock = threading.Lock()
+        self._lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self._unlogged: deque[str] = deque(maxlen=KEPT_LINES)
+        self._partial = b""
+        self._closed = False
+        self._libc = line_buffer_stdout()
+
+        self._python_stdout = sys.stdout
+        self._original = os.dup(STDOUT)
+        if sys.stdout is not None and sys.stdout is sys.__stdout__:
+            sys.stdout.flush()
+            sys.stdout = os.fdopen(os.dup(STDOUT), "w", buffering=1, encoding=sys.stdout.encoding)
+        self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        # Should the pipe fill all the same, lines are lost and the library goes on.
+        with suppress(OSError):
+            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        os.dup2(writer, STDOUT)
+        os.close(writer)
+        self._thread = threading.Thread(target=self._drain, name="rkllm-log", daemon=True)
+        self._thread.start()
+
+    def take(self) -> list[str]:
+        """Return the last lines printed since the previous call."""
+        self._libc.fflush(None)
+        with self._lock:
+            self._catch_up()
+            self._keep(self._partial)
+            self._partial = b""
+            lines = list(self._lines)
+            self._lines.clear()
+        self._log()
+        return lines
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self.take()
+        with self._lock:
+            self._closed = True
+        os.dup2(self._original, STDOUT)
+        os.close(self._original)
+        if self._python_stdout is sys.__stdout__:
+            sys.stdout = self._python_stdout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _drain(self) -> None:
+        poller = select.poll()
+        poller.register(self._reader, select.POLLIN)
+        is_open = True
+        while is_open:
+            poller.poll()
+            with self._lock:
+                is_open = self._catch_up()
+            self._log()
+        with self._lock:
+            os.close(self._reader)
+            self._reader = -1
+
+    def _catch_up(self) -> bool:
+        """Read all that the pipe holds. Return False once it has no writer."""
+        while self._reader >= 0:
+            try:
+                data = os.read(self._reader, 1 << 16)
+            except BlockingIOError:
+                return True
+            if not data:
+                break
+            *lines, partial = (self._partial + data).split(b"\n")
+            self._partial = partial[:LONGEST_LINE]
+            for line in lines:
+                self._keep(line)
+        return False
+
+    def _keep(self, raw: bytes) -> None:
+        if line := clean_line(raw):
+            self._lines.append(line)
+            self._unlogged.append(line)
+
+    def _log(self) -> None:
+        # Outside the lock, because a handler may block.
+        with suppress(IndexError):
+            while True:
+                line = self._unlogged.popleft()
+                if tagged := TAGGED.match(line):
+                    logger.log(LEVELS[tagged[1].upper()], "%s", tagged[2])
+                elif _cause([line]) or overflow([line]):
+                    logger.error("%s", line)
+
+
+def line_buffer_stdout() -> ctypes.CDLL:
+    """C's stdout holds its lines back unless it is a terminal. Return the C library."""
+    libc = ctypes.CDLL(None)
+    libc.fflush(None)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, LINE_BUFFERED, ctypes.c_size_t(0))
+    return libc
+
+
+def clean_line(raw: bytes) -> str:
+    """Make a line safe to show. One that quotes a prompt comes back empty."""
+    line = CONTROL.sub("", raw[:LONGEST_LINE].decode(errors="replace")).strip()
+    return "" if PROMPT_ECHO.search(line) and not overflow([line]) else line
+
+
+def explain_failure(lines: Sequence[str]) -> str:
+    """Name the cause and its fix where they are known, and quote the library."""
+    if cause := _cause(lines):
+        return cause
+    complaints = [line for line in lines if re.search(r"^E |error|fail", line, re.IGNORECASE)]
+    if not complaints:
+        return "The runtime gave no reason."
+    return "The runtime said: " + "; ".join(_message(line) for line in complaints[-3:])
+
+
+def context_limit(lines: Sequence[str]) -> int | None:
+    """The context that the model was converted for."""
+    for line in reversed(lines):
+        if match := re.search(r"context[ _]limit\D{0,6}(\d+)", line, re.IGNORECASE):
+            return int(match[1]) or None
+    return None
+
+
+def overflow(lines: Sequence[str]) -> tuple[int, int] | None:
+    """The prompt's length and the limit, if a prompt was refused as too long."""
+    for line in reversed(lines):
+        message = _message(line).lower()
+        # "gather" is the library's own spelling.
+        if (
+            re.search(r"prompt|input", message)
+            and re.search(r"context|limit|max", message)
+            and re.search(r"(gather|greater|longer|larger|more) than|exceed|too long", message)
+        ):
+            numbers = [int(digits) for digits in re.findall(r"(?<![\w-])\d+", message)]
+            if len(numbers) >= 2:
+                return max(numbers[:2]), min(numbers[:2])
+    return None
+
+
+def _cause(lines: Sequence[str]) -> str | None:
+    # An "I" line holds the model's path, in which any word may stand.
+    complaints = [line for line in lines if not line.startswith("I ")]
+    for pattern, cause in CAUSES:
+        for line in complaints:
+            if re.search(pattern, line, re.IGNORECASE):
+                return f"{cause} The runtime said: {_message(line)}"
+    return None
+
+
+def _message(line: str) -> str:
+    tagged = TAGGED.match(line)
+    return tagged[2] if tagged else line
