@@ -62,7 +62,7 @@ class Context:
         """Compute these tokens into the cache. Return False if an abort cut that short."""
         for start in range(0, len(tokens), _BATCH):
             part = tokens[start : start + _BATCH]
-            self._batch[: len(part)] = part
+            self._batch[: len(part)] = list(part)
             status = llama.llama_decode(
                 self._handle, llama.llama_batch_get_one(self._batch, len(part))
             )

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,22 +129,20 @@ def _fetch_checkpoint(repo: str) -> Path:
 
 def _fetch_gguf(repo: str, file: str) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub import constants, errors
+    from huggingface_hub import constants
 
     names = [file]
     if split := _FIRST_PART.fullmatch(file):
         further = range(2, int(split["parts"]) + 1)
         names += [f"{split['stem']}-{part:05}-of-{split['parts']}.gguf" for part in further]
 
-    def fetch(*, offline: bool) -> Path:
-        paths = [hub.hf_hub_download(repo, name, local_files_only=offline) for name in names]
-        return Path(str(paths[0]))
-
     with _explained(f"{repo}/{file}"):
-        with suppress(errors.LocalEntryNotFoundError):
-            return fetch(offline=True)
-        log.info("Fetching %s/%s from %s", repo, file, constants.ENDPOINT)
-        return fetch(offline=False)
+        # Not local_files_only=True, with which the library may still ask the hub for other things.
+        paths = [hub.try_to_load_from_cache(repo, name) for name in names]
+        if not all(isinstance(path, str) for path in paths):
+            log.info("Fetching %s/%s from %s", repo, file, constants.ENDPOINT)
+            paths = [hub.hf_hub_download(repo, name) for name in names]
+    return Path(str(paths[0]))
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def describe_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: Json) -> 
         text = named.get("content") if isinstance(named, dict) else named
         found = [texts.index(text)] if text in texts else []
         for source in (generation, config):
-            listed = source.get(f"{role}_token_id")
+            listed = source.get(f"{role}_token_id", [])
             found += listed if isinstance(listed, list) else [listed]
         return [token for token in dict.fromkeys(found) if token in range(len(texts))]
 
