@@ -22,7 +22,10 @@ def declarations_for(runtime: Runtime) -> cffi.FFI:
 def parse(path: Path) -> cffi.FFI:
     ffi = cffi.FFI()
     try:
-        ffi.cdef(decode_text(path.read_bytes()))
+        text = decode_text(path.read_bytes())
+        if "#include" in text:
+            raise ValueError("it looks like the header itself")
+        ffi.cdef(text)
         for name in ("RKLLMParam", "RKLLMInput", "RKLLMInferParam", "RKLLMResult"):
             ffi.sizeof(name)
     except OSError as error:

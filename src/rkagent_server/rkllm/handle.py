@@ -15,7 +15,7 @@ from rkagent_server.conversation import Sampling
 from rkagent_server.errors import LoadError, RunError
 from rkagent_server.rkllm.declarations import declarations_for
 from rkagent_server.rkllm.library import Runtime, open_library
-from rkagent_server.rkllm.log import NativeLog, context_limit, explain_failure
+from rkagent_server.rkllm.log import LogSource, context_limit, explain_failure
 from rkagent_server.rkllm.model_file import check_model_file
 
 logger = logging.getLogger(__name__)
@@ -50,12 +50,15 @@ class Handle:
         context: int,
         sampling: Sampling,
         skip_special: bool,
-        log: NativeLog,
+        log: LogSource,
+        max_new_tokens: int | None = None,
     ) -> None:
+        """On 1.2 `max_new_tokens` caps every run. By default only the context does."""
         check_model_file(model)
         _raise_open_file_limit()
         self._runtime = runtime
         self._log = log
+        self._max_new_tokens = max_new_tokens
         self._ffi: Any = declarations_for(runtime)
         self._lib = open_library(self._ffi, runtime.path)
         self._handle: Any = None
@@ -199,8 +202,7 @@ class Handle:
         param = ffi.new("RKLLMParam *")
         param.model_path = path = ffi.new("char[]", os.fsencode(model))
         param.max_context_len = self.context
-        # On 1.2 this caps every run, so the host enforces each request's own limit.
-        param.max_new_tokens = self.context
+        param.max_new_tokens = self._max_new_tokens or self.context
         param.n_keep = -1
         param.skip_special_token = skip_special
         _set_sampling(param, sampling)

@@ -20,6 +20,7 @@ USUAL_FOLDERS = (
     "/usr/lib/aarch64-linux-gnu",
     "/usr/lib64",
     "/opt/rkllm/lib",
+    "/vendor/rkllm/so",
     "~/.local/lib",
 )
 WHERE_TO_GET = (

@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Protocol, Self
 
 logger = logging.getLogger("rkllm")
 
@@ -73,6 +73,11 @@ CAUSES = (
 )
 
 
+class LogSource(Protocol):
+    def take(self) -> list[str]:
+        """Return the last lines printed since the previous call."""
+
+
 class NativeLog:
     """Owns file descriptor 1 from construction to `close`. Python's own `print` is unaffected."""
 
@@ -103,7 +108,6 @@ class NativeLog:
         self._thread.start()
 
     def take(self) -> list[str]:
-        """Return the last lines printed since the previous call."""
         self._libc.fflush(None)
         with self._lock:
             self._catch_up()
@@ -202,7 +206,7 @@ def explain_failure(lines: Sequence[str]) -> str:
 def context_limit(lines: Sequence[str]) -> int | None:
     """The context that the model was converted for."""
     for line in reversed(lines):
-        if match := re.search(r"context[ _]limit\D{0,6}(\d+)", line, re.IGNORECASE):
+        if match := re.search(r"context[ _]limit(?: is| of)?[\s:=\[(]+(\d+)", line, re.IGNORECASE):
             return int(match[1]) or None
     return None
 
