@@ -105,6 +105,7 @@ int64_t event_begin(Text *event, Model *model, const char *call) {
     event_amend(event, serial);
     event_string(event, "call", call);
     event_number(event, "time", now_ms() / 1000);
+    event_number(event, "pid", getpid());
     event_bool(event, "overlapped", overlapped);
     return serial;
 }

@@ -122,7 +122,7 @@ def build(abi, compiler="cc"):
 class Simulator:
     """A library, a model file, and the control files in `folder`. DEFAULTS lists the settings.
 
-    Every event has `call`, `time` (time.monotonic's clock) and `overlapped`. The calls are init,
+    Every event has call, pid, time (by time.monotonic's clock) and overlapped. The calls are init,
     run, abort, clear, cache_size, load_cache, release_cache, set_chat_template,
     set_function_tools and destroy.
 
