@@ -46,7 +46,7 @@ WHEEL_PLATFORMS = ["manylinux2014", "manylinux_2_28", "manylinux_2_31", "manylin
 # tokenizers asks for the hub client, which it needs only to download.
 WITHOUT_DEPENDENCIES = ("tokenizers",)
 UNUSED_STDLIB = ["curses", "dbm", "distutils", "lib2to3", "pydoc_data", "sqlite3", "test", "venv"]
-UNUSED_EXTENSIONS = ("_test", "_xx", "xx", "_ctypes_test", "ossaudiodev", "audioop")
+UNUSED_EXTENSIONS = ("_codecs_", "_ctypes_test", "_test", "_xx", "audioop", "ossaudiodev", "xx")
 UNUSED_IN_WHEELS = ["__pycache__", "tests", "benchmarks", "sboms", "RECORD", "*.pyi", "*.h"]
 
 
@@ -144,7 +144,6 @@ def pack_stdlib(debian: Path, home: Path, libraries: dict[str, Path]) -> None:
     # Debian's sitecustomize is a link into /etc.
     for name in ("lib-dynload", "sitecustomize.py", *UNUSED_STDLIB):
         remove(stdlib / name)
-    shutil.copy(HERE / "launchers/sitecustomize.py", stdlib)
     replace_sources_with_bytecode(stdlib)
     with zipfile.ZipFile(home / "stdlib.zip", "w") as archive:
         for module in sorted(stdlib.rglob("*.pyc")):
@@ -152,7 +151,7 @@ def pack_stdlib(debian: Path, home: Path, libraries: dict[str, Path]) -> None:
             archive.writestr(entry, module.read_bytes(), zipfile.ZIP_DEFLATED)
     shutil.copy(debian / "usr/bin" / PYTHON, home)
     # This file fixes sys.path, and makes Python ignore the environment.
-    (home / f"{PYTHON}._pth").write_text("stdlib.zip\nextensions\npackages\nimport site\n")
+    (home / f"{PYTHON}._pth").write_text("stdlib.zip\nextensions\npackages\n")
 
 
 def needed_by(binary: Path) -> set[str]:
@@ -241,9 +240,8 @@ def assemble(module: Path, work: Path, runtime: Path | None) -> None:
     if runtime:
         add_runtime(runtime, home)
     shutil.copy(libraries[LOADER], launchers / "rkllm_server")
-    for name in ("rkagent", "rkllm_python"):
-        shutil.copy(HERE / "launchers" / name, launchers)
-        (launchers / name).chmod(0o755)
+    shutil.copy(HERE / "rkagent.sh", launchers / "rkagent")
+    (launchers / "rkagent").chmod(0o755)
     write_notice(home, debian, packages)
 
 

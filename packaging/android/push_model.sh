@@ -73,7 +73,7 @@ on_device "test -d $data/cache" || fail "$data is missing, so this image lacks t
 
 on_device "mkdir -p $folder"
 push "$model"
-for companion in tokenizer.json tokenizer_config.json chat_template.jinja; do
+for companion in tokenizer.json tokenizer_config.json chat_template.jinja chat_template.json; do
     if [ -f "$(dirname "$model")/$companion" ]; then
         push "$(dirname "$model")/$companion"
     fi

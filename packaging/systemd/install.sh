@@ -86,7 +86,7 @@ install_model() {
     # A folder each, so that no model picks up the tokenizer of another.
     folder=$models/${name%.*}
     copy "$model" "$root$folder/$name"
-    for companion in tokenizer.json tokenizer_config.json chat_template.jinja; do
+    for companion in tokenizer.json tokenizer_config.json chat_template.jinja chat_template.json; do
         source=$(dirname -- "$model")/$companion
         if [ -f "$source" ]; then
             copy "$source" "$root$folder/$companion"

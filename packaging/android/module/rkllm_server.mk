@@ -10,5 +10,4 @@ PRODUCT_PACKAGES += rkllm_server
 
 PRODUCT_COPY_FILES += \
     $(RKLLM_SERVER_DIR)/vendor/bin/rkagent:$(TARGET_COPY_OUT_VENDOR)/bin/rkagent \
-    $(RKLLM_SERVER_DIR)/vendor/bin/rkllm_python:$(TARGET_COPY_OUT_VENDOR)/bin/rkllm_python \
     $(call find-copy-subdir-files,*,$(RKLLM_SERVER_DIR)/vendor/rkllm,$(TARGET_COPY_OUT_VENDOR)/rkllm)

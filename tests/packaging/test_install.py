@@ -1,0 +1,157 @@
+"""The installer, the remover and clock pinning, on a made-up root."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from rkagent_server.prompt.files import FILE_NAMES
+
+PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
+INSTALL, CLOCKS = PACKAGING / "systemd/install.sh", PACKAGING / "systemd/clocks.sh"
+
+PYTHON = """
+case "$1 $2" in
+"-m venv") mkdir -p "$3/bin" && cp "$0" "$3/bin/python" ;;
+"-m pip")
+    [ -f pyproject.toml ] && [ ! -e "$RKAGENT_TEST_ROOT/offline" ] &&
+        touch "${0%/*}/rkagent" "${0%/*}/rkagent-server" ;;
+esac
+"""
+
+
+@pytest.fixture
+def board(machine):
+    for name in ("systemctl", "udevadm", "groupadd"):
+        machine.stub(name)
+    machine.stub("getent", '[ "$2" = video ]')
+    machine.stub(machine.root / "usr/bin/python3", PYTHON)
+    (machine.root / "run/systemd/system").mkdir(parents=True)
+    machine.model = machine.write("home/me/qwen.rkllm", "weights")
+    machine.model.chmod(0o600)
+    machine.library = machine.write("home/me/runtime.so", "code")
+    for name in FILE_NAMES:
+        machine.write(f"home/me/{name}", "{}")
+    return machine
+
+
+def settings(board):
+    return tomllib.loads((board.root / "etc/rkagent/server.toml").read_text())
+
+
+def inside(board, path):
+    return board.root / path.lstrip("/")
+
+
+def test_one_command_installs_and_starts_the_service(board):
+    board.run(INSTALL, "--model", board.model, f"--library={board.library}")
+    model = inside(board, settings(board)["model"])
+    assert (model.read_text(), model.stat().st_mode & 0o777) == ("weights", 0o644)
+    assert {path.name for path in model.parent.iterdir()} == {model.name, *FILE_NAMES}
+    assert inside(board, settings(board)["library"]).read_text() == "code"
+    assert (board.root / "etc/rkagent/api-key").stat().st_mode & 0o777 == 0o600
+    calls = board.calls()
+    assert [call for call in calls if "groupadd" in call] == ["groupadd --system render"]
+    assert [call for call in calls if "enable" in call] == [
+        "systemctl enable rkagent-server.socket rkagent-server.service"
+    ]
+    assert calls[-1] == "systemctl restart rkagent-server.service"
+
+
+def test_every_path_that_a_unit_names_is_installed(board):
+    board.run(INSTALL, "--model", board.model)
+    units = "".join(path.read_text() for path in (board.root / "etc/systemd/system").iterdir())
+    lines = re.findall(r"^(?:Exec\w+|LoadCredential)=.*", units, re.MULTILINE)
+    paths = re.findall(r"(?<=[=: ])/(\S+)", "\n".join(lines))
+    assert len(paths) >= 5
+    assert set(paths) <= board.files()
+
+
+def test_clocks_are_pinned_only_on_request(board):
+    board.run(INSTALL, "--model", board.model, "--pin-clocks")
+    assert "systemctl enable --now rkagent-clocks.service" in board.calls()
+
+
+def test_an_upgrade_keeps_the_settings_and_the_key(board):
+    board.run(INSTALL, "--model", board.model)
+    config = board.root / "etc/rkagent/server.toml"
+    config.write_text('#model = "old"\ncontext = 2048\n' + config.read_text())
+    key = board.write("etc/rkagent/api-key", "secret")
+    odd = board.write('home/other/a "b" \\ $(c) & 模型.rkllm', "other weights")
+    board.run(INSTALL)
+    board.run(INSTALL, "--model", odd)
+    model = inside(board, settings(board)["model"])
+    assert (model.name, model.read_text()) == (odd.name, "other weights")
+    assert not (model.parent / "tokenizer.json").exists()
+    assert (settings(board)["context"], key.read_text()) == (2048, "secret")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "needs --model"),
+        (["--model"], "needs a file"),
+        (["--model", "absent.rkllm"], "there is no file absent.rkllm"),
+        (["--model=a\nb"], "control character"),
+        (["--modle"], "unknown argument --modle"),
+    ],
+)
+def test_bad_arguments_change_nothing(board, arguments, cause):
+    before = board.files()
+    assert cause in board.run(INSTALL, *arguments, status=1)
+    assert board.files() == before
+
+
+def test_a_failed_download_leaves_the_service_alone(board):
+    board.write("offline")
+    assert "pip could not" in board.run(INSTALL, "--model", board.model, status=1)
+    assert not [call for call in board.calls() if call.startswith("systemctl")]
+
+
+def test_removal_keeps_what_the_user_gave_until_told_to_purge(board):
+    before = board.files()
+    board.run(INSTALL, "--model", board.model, "--library", board.library)
+    units = [path.name for path in (board.root / "etc/systemd/system").iterdir()]
+    board.write("var/cache/private/rkagent-server/snapshot")
+    remover = board.root / "opt/rkagent/uninstall.sh"
+    board.run(remover)
+    assert {f"systemctl disable --now {unit}" for unit in units} <= set(board.calls())
+    assert {Path(path).name for path in board.files() - before} == {
+        *("server.toml", "api-key", "qwen.rkllm", "librkllmrt.so", "uninstall.sh"),
+        *FILE_NAMES,
+    }
+    board.run(remover, "--purge")
+    assert board.files() == before
+
+
+def test_someone_elses_command_is_neither_replaced_nor_removed(board):
+    own = board.write("usr/local/bin/rkagent", "mine")
+    assert "Keeping your own" in board.run(INSTALL, "--model", board.model)
+    board.run(board.root / "opt/rkagent/uninstall.sh", "--purge")
+    assert own.read_text() == "mine"
+
+
+def test_pinned_clocks_go_back_to_their_own_governors(machine):
+    original = {
+        "sys/devices/system/cpu/cpufreq/policy0/scaling_governor": "ondemand\n",
+        "sys/devices/system/cpu/cpufreq/policy4/scaling_governor": "schedutil\n",
+        "sys/class/devfreq/27700000.npu/governor": "rknpu_ondemand\n",
+        "sys/class/devfreq/dmc/governor": "dmc_ondemand\n",
+    }
+    nodes = [machine.write(path, governor) for path, governor in original.items()]
+    gpu = machine.write("sys/class/devfreq/27800000.gpu/governor", "simple_ondemand\n")
+    machine.run(CLOCKS, "pin")
+    machine.run(CLOCKS, "pin")
+    assert {node.read_text() for node in nodes} == {"performance\n"}
+    assert gpu.read_text() == "simple_ondemand\n"
+    machine.run(CLOCKS, "restore")
+    assert [node.read_text() for node in nodes] == list(original.values())
+
+
+def test_pinning_fails_where_there_are_no_clocks(machine):
+    assert "could be pinned" in machine.run(CLOCKS, "pin", status=1)
+
+
+def test_the_scripts_pass_shellcheck(need, machine):
+    assert machine.run(need("shellcheck"), "--shell=sh", *PACKAGING.rglob("*.sh")) == ""
