@@ -1,0 +1,207 @@
+"""The card's server. Any web page can send a request to loopback, so each one is checked."""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import sys
+from dataclasses import asdict
+from importlib import resources
+from typing import Annotated, TypeVar
+
+import pydantic
+import uvicorn
+from sse_starlette import EventSourceResponse
+from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rkagent_server.agent.card.session import Session
+from rkagent_server.agent.loop import Agent
+from rkagent_server.agent.tools import process
+from rkagent_server.agent.tools.demo import DemoDevice
+from rkagent_server.agent.tools.registry import ToolError
+from rkagent_server.conversation import Json
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/card.css": ("card.css", "text/css"),
+    "/card.js": ("card.js", "text/javascript"),
+    "/strings.js": ("strings.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'; "
+    "form-action 'none'; require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_MAX_BODY = 64 << 10
+Body = TypeVar("Body", bound=pydantic.BaseModel)
+
+
+class _Question(pydantic.BaseModel, strict=True):
+    question: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _Answer(pydantic.BaseModel, strict=True):
+    id: str
+    allow: bool
+
+
+class Card:
+    def __init__(self, agent: Agent, demo: DemoDevice | None) -> None:
+        self._agent = agent
+        self._demo = demo
+        self._session: Session | None = None
+
+    def app(self, port: int, token: str) -> ASGIApp:
+        routes = [
+            *(Route(path, _static) for path in _FILES),
+            Route("/api/state", self._state),
+            Route("/api/trace", self._trace),
+            Route("/api/ask", self._ask, methods=["POST"]),
+            Route("/api/confirm", self._confirm, methods=["POST"]),
+            Route("/api/stop", self._stop, methods=["POST"]),
+            Route("/api/clear", self._clear, methods=["POST"]),
+        ]
+        return _Guard(Starlette(routes=routes), port, token)
+
+    async def stop(self) -> None:
+        if session := self._session:
+            session.stop()
+            await asyncio.wait([session.task])
+
+    def _device(self) -> Json | None:
+        return self._demo.state() if self._demo else None
+
+    async def _state(self, request: Request) -> Response:
+        health = asdict(await self._agent.model.health())
+        body = json.dumps({"health": health, "device": self._device()})
+        return Response(body, media_type="application/json")
+
+    async def _trace(self, request: Request) -> Response:
+        text = self._agent.recorder.export()
+        return Response(text.encode(errors="backslashreplace"), media_type="application/jsonl")
+
+    async def _ask(self, request: Request) -> ASGIApp:
+        question = (await _parse(request, _Question)).question
+        if self._session and not self._session.task.done():
+            raise HTTPException(409, "Another request is running.")
+        session = self._session = Session(self._agent, question, self._device)
+
+        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+            events = (json.dumps(event) async for event in session.events())
+            try:
+                await EventSourceResponse(events, sep="\n")(scope, receive, send)
+            finally:
+                session.stop()  # a page that is closed takes its request with it
+
+        return respond
+
+    async def _confirm(self, request: Request) -> Response:
+        answer = await _parse(request, _Answer)
+        if not (self._session and self._session.answer(answer.id, answer.allow)):
+            raise HTTPException(409, "That question is no longer open.")
+        return JSONResponse({})
+
+    async def _stop(self, request: Request) -> Response:
+        await self.stop()
+        return JSONResponse({})
+
+    async def _clear(self, request: Request) -> Response:
+        await self.stop()
+        self._agent.forget()
+        return JSONResponse({})
+
+
+async def serve(agent: Agent, demo: DemoDevice | None, port: int, *, open_browser: bool) -> None:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise ValueError(f"--port {port}: {os.strerror(error.errno or 0)}") from None
+    port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
+    url = f"http://127.0.0.1:{port}/#{token}"  # a fragment is never sent, logged or referred
+    card = Card(agent, demo)
+    config = uvicorn.Config(
+        card.app(port, token), log_level="error", lifespan="off", timeout_graceful_shutdown=3
+    )
+    print(f"The card is at {url}\nCtrl-C stops it.", flush=True)
+    if open_browser:
+        await _open(url)
+    await _Server(config, card).serve([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, card: Card) -> None:
+        super().__init__(config)
+        self._card = card
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._card.stop()  # uvicorn re-raises the signal next, and a tool would outlive us
+        await super().shutdown(sockets)
+
+
+class _Guard:
+    """The Host check defeats DNS rebinding, Origin other sites, and the token other programs."""
+
+    def __init__(self, app: ASGIApp, port: int, token: str) -> None:
+        self._app = app
+        self._hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
+        self._authorization = f"Bearer {token}".encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        if scope["type"] == "http":
+            await (self._refusal(scope) or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        if (host := headers.get("host")) not in self._hosts:
+            return PlainTextResponse("Wrong Host.", 403)
+        if headers.get("origin", f"http://{host}") != f"http://{host}":
+            return PlainTextResponse("Wrong Origin.", 403)
+        given = headers.get("authorization", "").encode()
+        if scope["path"] not in _FILES and not secrets.compare_digest(given, self._authorization):
+            return PlainTextResponse("Open the address that `rkagent card` printed.", 401)
+        return None
+
+
+async def _static(request: Request) -> Response:
+    name, media_type = _FILES[request.scope["path"]]
+    return Response(resources.files(__package__).joinpath(name).read_bytes(), media_type=media_type)
+
+
+async def _parse(request: Request, model: type[Body]) -> Body:
+    data = b""
+    async for part in request.stream():
+        if len(data := data + part) > _MAX_BODY:
+            raise HTTPException(413, "The message is too long.")
+    try:
+        return model.model_validate_json(data)
+    except pydantic.ValidationError as error:
+        raise HTTPException(400, error.errors()[0]["msg"]) from None
+
+
+async def _open(url: str) -> None:
+    """Not the webbrowser module, which forks, and with no screen starts a text browser here."""
+    if sys.platform == "darwin":
+        opener = shutil.which("open")
+    else:
+        has_screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+        opener = shutil.which("xdg-open") if has_screen else None
+    if opener:
+        with contextlib.suppress(ToolError):
+            await process.launch([opener, url], process.session_environment())

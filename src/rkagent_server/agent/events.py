@@ -1,0 +1,106 @@
+"""What the loop tells the terminal or the card, and what it asks of them."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from rkagent_server.conversation import Json
+
+# "refused" and "declined" calls never started. An "unknown" one started and was cut short.
+Status = Literal["ok", "failed", "unknown", "declined", "refused"]
+Ending = Literal["done", "failed", "declined", "limit", "unavailable", "stopped"]
+
+
+@dataclass(frozen=True)
+class Action:
+    tool: str
+    arguments: Json
+    status: Status
+    output: str  # the result, or a hint about the failure
+    code: str = ""
+    seconds: float = 0.0
+
+    @property
+    def ran(self) -> bool:
+        return self.status not in ("declined", "refused")
+
+    @property
+    def report(self) -> str:
+        """The result as the model reads it."""
+        if self.status in ("ok", "declined", "unknown"):
+            return self.output
+        return f"error {self.code}: {self.output}"
+
+
+@dataclass(frozen=True)
+class Tokens:
+    prompt: int = 0
+    cached: int = 0
+    completion: int = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.prompt + other.prompt,
+            self.cached + other.cached,
+            self.completion + other.completion,
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    question: str
+    ending: Ending
+    reason: str  # a short code for `message`, or empty
+    message: str  # the agent's own words, never the model's
+    answer: str
+    actions: tuple[Action, ...]
+    tokens: Tokens
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Waiting:
+    on: Literal["load", "queue", "model", "thinking"]
+
+
+@dataclass(frozen=True)
+class Words:
+    text: str
+
+
+@dataclass(frozen=True)
+class Running:
+    tool: str
+    arguments: Json
+
+
+Event = Waiting | Words | Running | Action | Outcome
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    tool: str
+    arguments: Json
+    after_output: bool  # asked only because a tool's output may have steered the model
+
+
+class Frontend(Protocol):
+    def show(self, event: Event) -> None: ...
+
+    async def confirm(self, request: Confirmation) -> bool:
+        """False when there is no one to ask."""
+
+
+class Halt(Exception):
+    """Ends a request with a plain message."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class LimitReached(Halt):
+    pass
+
+
+class Unavailable(Halt):
+    pass

@@ -1,0 +1,237 @@
+"""The loop: act while that is allowed, then answer."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from rkagent_server.agent import prompts
+from rkagent_server.agent.events import (
+    Action,
+    Confirmation,
+    Ending,
+    Event,
+    Frontend,
+    LimitReached,
+    Outcome,
+    Tokens,
+    Unavailable,
+)
+from rkagent_server.agent.executor import REPEATED, TOO_MANY_COMMANDS, Executor
+from rkagent_server.agent.memory import Memory, Turn
+from rkagent_server.agent.model import Health, Model, request_body
+from rkagent_server.agent.router import Router
+from rkagent_server.agent.settings import DEFAULT_CONTEXT, Settings
+from rkagent_server.agent.stream import Reply
+from rkagent_server.agent.text import well_formed
+from rkagent_server.agent.tools.registry import Entry
+from rkagent_server.agent.tools.shell import MAX_COMMANDS, SHELL
+from rkagent_server.agent.trace import Recorder
+
+_REASONING_MODEL = re.compile(r"(?<![a-z0-9])r1(?![0-9])|qwq|thinking", re.IGNORECASE)
+Verdict = tuple[Ending, str, str]  # with a reason and a message
+
+
+class State(Enum):
+    ACT = auto()  # tools are offered
+    ANSWER = auto()  # none are offered, and nothing runs
+    DONE = auto()
+
+
+class Agent:
+    """One conversation, one request at a time."""
+
+    def __init__(
+        self, model: Model, registry: dict[str, Entry], settings: Settings, recorder: Recorder
+    ) -> None:
+        self.model = model
+        self.registry = registry
+        self.settings = settings
+        self.recorder = recorder
+        self.memory = Memory({name for name, entry in registry.items() if entry.own_words})
+        self._router = Router(list(registry.values()))
+
+    async def ask(
+        self, question: str, front: Frontend, tools: Sequence[Entry] | None = None
+    ) -> Outcome:
+        """Cancel this to stop the model and any tool. `front` is still shown the outcome."""
+        question = well_formed(question).strip()
+        offered = self._router.route(question) if tools is None else tools
+        return await _Request(self, question, offered, front).run()
+
+    def forget(self) -> None:
+        self.memory.clear()
+        self._router.forget()
+
+
+class _Request:
+    def __init__(
+        self, agent: Agent, question: str, offered: Sequence[Entry], front: Frontend
+    ) -> None:
+        self._agent = agent
+        self._settings = agent.settings
+        self._offered = offered
+        self._front = front
+        self._turn = Turn(question)
+        self._executor = Executor(offered, agent.settings, self._show, self._confirm)
+        self._health = Health("absent")
+        self._clock = asyncio.timeout(None)
+        self._started = time.monotonic()
+        self._tokens = Tokens()
+        self._reply = Reply()
+        self._steps = 0
+        self._action_rounds = 0
+        self._reasoned = False
+
+    async def run(self) -> Outcome:
+        self._agent.recorder.begin(self._turn.question, [entry.name for entry in self._offered])
+        try:
+            self._health = await self._agent.model.wait_until_ready(self._show)
+            async with self._clock:
+                self._clock.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
+                state = State.ACT if self._offered else State.ANSWER
+                while state is not State.DONE:
+                    state = await (self._act() if state is State.ACT else self._answer())
+        except TimeoutError:
+            message = f"The request took more than {self._settings.timeout:g} s."
+            return self._finish(("limit", "timeout", message))
+        except LimitReached as limit:
+            return self._finish(("limit", limit.reason, str(limit)))
+        except Unavailable as error:
+            return self._finish(("unavailable", error.reason, str(error)))
+        except asyncio.CancelledError:
+            self._finish(("stopped", "stopped", "Stopped."))
+            raise
+        return self._finish(self._verdict())
+
+    async def _act(self) -> State:
+        # Judged before the calls run: those of one reply were all chosen without their results.
+        after_output = self._agent.memory.holds_outside_text or any(
+            action.ran for action in self._turn.actions
+        )
+        calls = (await self._generate(self._offered)).calls
+        if not calls:
+            return State.DONE
+        changes_before = len(self._executor.changes)
+        self._turn.rounds.append([])
+        for call in calls[:1] if self._settings.first_call_only else calls:
+            self._take_step()
+            await self._executor.execute(call, after_output=after_output)
+        return self._after(self._turn.rounds[-1], self._executor.changes[changes_before:])
+
+    def _after(self, actions: Sequence[Action], changes: Sequence[Action]) -> State:
+        # A command that failed is owed another try, so it does not use up the round.
+        self._action_rounds += any(a.tool != SHELL or a.status != "failed" for a in changes)
+        trusts_one_round = self._settings.first_call_only or self._answers_afresh
+        enough = (
+            self._action_rounds >= self._settings.action_rounds
+            or any(a.status == "declined" or a.code == REPEATED for a in actions)
+            or self._executor.commands_run >= MAX_COMMANDS
+            or (trusts_one_round and all(a.status == "ok" for a in actions))
+        )
+        return State.ANSWER if enough else State.ACT
+
+    async def _answer(self) -> State:
+        await self._generate(())
+        return State.DONE
+
+    @property
+    def _answers_afresh(self) -> bool:
+        if self._settings.fresh_answer == "auto":
+            return self._reasoned or bool(_REASONING_MODEL.search(self._health.model))
+        return self._settings.fresh_answer == "on"
+
+    async def _generate(self, offered: Sequence[Entry]) -> Reply:
+        self._take_step()
+        settings = self._settings
+        context = settings.context or self._health.context or DEFAULT_CONTEXT
+        budget = int(context * settings.context_share)
+        tools = [prompts.tool_definition(entry) for entry in offered]
+        if not tools and self._turn.rounds and self._answers_afresh:
+            messages = prompts.fresh_answer(self._turn, budget)
+        else:
+            messages = prompts.conversation(self._agent.memory, self._turn, tools, budget)
+        body = request_body(self._health.model, messages, tools, settings)
+        reply = self._reply = Reply()
+        started = time.monotonic()
+        try:
+            await self._agent.model.complete(body, settings.silence_timeout, reply, self._show)
+        finally:
+            self._tokens += reply.tokens
+            self._reasoned |= reply.reasoned
+            self._agent.recorder.reply(body, reply, time.monotonic() - started)
+        return reply
+
+    def _take_step(self) -> None:
+        if self._steps >= self._settings.max_steps:
+            raise LimitReached("steps", f"The request took more than {self._steps} steps.")
+        self._steps += 1
+
+    async def _confirm(self, request: Confirmation) -> bool:
+        """The clock stands still while a person decides."""
+        now = asyncio.get_running_loop().time
+        left = (self._clock.when() or now()) - now()
+        self._clock.reschedule(None)
+        allowed = await self._front.confirm(request)
+        self._clock.reschedule(now() + left)
+        return allowed
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, Action):
+            self._turn.rounds[-1].append(event)
+            self._agent.recorder.action(event)
+        self._front.show(event)
+
+    def _verdict(self) -> Verdict:
+        """From what ran, never from what the model says."""
+        actions, answered = self._turn.actions, bool(self._reply.text.strip())
+        if any(action.code == REPEATED for action in actions) and not answered:
+            return "limit", REPEATED, "The model kept repeating a call."
+        if any(action.status == "declined" for action in actions):
+            return "declined", "declined", "An action was declined, and did not run."
+        if any(action.status == "unknown" for action in actions):
+            return "failed", "unknown", "The outcome of an action is unknown."
+        if self._has_standing_failure():
+            return "failed", "failed", "An action failed or was refused."
+        if not answered and not actions:
+            return "failed", "no_answer", "The model gave no answer."
+        if self._reply.finish == "length":
+            return "limit", "length", f"The answer was cut at {self._settings.max_tokens} tokens."
+        if self._reply.calls:
+            return "done", "calls_ignored", "The model's further calls were not run."
+        if self._offered and not actions:
+            return "done", "no_action", "No tool ran: nothing was read or changed."
+        return "done", "", ""
+
+    def _has_standing_failure(self) -> bool:
+        """A failure is made good when a later round succeeds, but a change never by a read."""
+        failed: list[Action] = []
+        for actions in self._turn.rounds:
+            succeeded = [action for action in actions if action.status == "ok"]
+            if any(action in self._executor.changes for action in succeeded):
+                failed = []
+            elif succeeded:
+                failed = [action for action in failed if self._meant_a_change(action)]
+            failed += [
+                action
+                for action in actions
+                if action.status != "ok" and action.code not in (REPEATED, TOO_MANY_COMMANDS)
+            ]
+        return bool(failed)
+
+    def _meant_a_change(self, action: Action) -> bool:
+        entry = self._agent.registry.get(action.tool)
+        return action in self._executor.changes or (entry is not None and entry.risk != "read")
+
+    def _finish(self, verdict: Verdict) -> Outcome:
+        answer = self._reply.text.strip()
+        seconds = round(time.monotonic() - self._started, 3)
+        actions = tuple(self._turn.actions)
+        outcome = Outcome(self._turn.question, *verdict, answer, actions, self._tokens, seconds)
+        if answer or actions:
+            self._turn.answer = answer or outcome.message or "Done."
+            self._agent.memory.add(self._turn)
+        self._agent.recorder.end(outcome)
+        self._front.show(outcome)
+        return outcome

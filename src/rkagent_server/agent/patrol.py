@@ -1,0 +1,88 @@
+"""Check the machine against thresholds. The model is asked only when one is passed."""
+
+import asyncio
+import contextlib
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rkagent_server.agent.events import Frontend, Outcome
+from rkagent_server.agent.loop import Agent
+from rkagent_server.agent.settings import Thresholds
+
+Check = Literal["memory", "temperature", "load", "disk"]
+_LEADS = {
+    "memory": "Which processes use the most memory? Run: ps -eo comm,rss --sort=-rss | head",
+    "temperature": "Which processes use the most CPU? Run: ps -eo comm,pcpu --sort=-pcpu | head",
+    "load": "Which processes use the most CPU? Run: ps -eo comm,pcpu --sort=-pcpu | head",
+    "disk": "How full is each file system? Run: df -h",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    check: Check
+    subject: str
+    value: float
+    unit: str
+    threshold: float
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.value > self.threshold
+
+    def __str__(self) -> str:
+        text = f"{self.subject} {self.value:g}{self.unit}"
+        return f"{text}, above {self.threshold:g}" if self.is_wrong else text
+
+
+def take_readings(root: Path, disks: Sequence[Path], limits: Thresholds) -> list[Reading]:
+    """A sensor that is missing or unreadable gives no reading, and the others still do."""
+    sensors = [_memory(root, limits), _temperature(root, limits), _load(root, limits)]
+    readings: list[Reading] = []
+    for sensor in [*sensors, *(_disk(path, limits) for path in disks)]:
+        with contextlib.suppress(OSError, ValueError, LookupError, ZeroDivisionError):
+            readings.extend(sensor)
+    return readings
+
+
+async def investigate(agent: Agent, findings: Sequence[Reading], front: Frontend) -> Outcome | None:
+    """None when the model never finished loading: nobody is there to end the wait."""
+    leads = dict.fromkeys(_LEADS[finding.check] for finding in findings)
+    question = f"A check of this machine found: {'; '.join(map(str, findings))}. {' '.join(leads)}"
+    tools = [entry for entry in agent.registry.values() if entry.risk == "read"]
+    agent.forget()
+    try:
+        async with asyncio.timeout(2 * agent.settings.timeout):
+            return await agent.ask(question, front, tools)
+    except TimeoutError:
+        return None
+
+
+def _memory(root: Path, limits: Thresholds) -> Iterator[Reading]:
+    sizes = dict(re.findall(r"(\w+): +(\d+)", (root / "proc/meminfo").read_text()))
+    used = 100 * (1 - int(sizes["MemAvailable"]) / int(sizes["MemTotal"]))
+    yield Reading("memory", "memory", round(used, 1), "% used", limits.memory)
+
+
+def _temperature(root: Path, limits: Thresholds) -> Iterator[Reading]:
+    degrees = []
+    for zone in root.glob("sys/class/thermal/thermal_zone*/temp"):
+        with contextlib.suppress(OSError, ValueError):  # a zone that is powered down fails to read
+            degrees.append(int(zone.read_bytes()) / 1000)
+    yield Reading("temperature", "temperature", round(max(degrees), 1), " °C", limits.temperature)
+
+
+def _load(root: Path, limits: Thresholds) -> Iterator[Reading]:
+    five_minutes = float((root / "proc/loadavg").read_text().split()[1])
+    cores = len(re.findall(r"^cpu\d", (root / "proc/stat").read_text(), re.MULTILINE))
+    yield Reading("load", "load", round(five_minutes / cores, 2), " a core", limits.load)
+
+
+def _disk(path: Path, limits: Thresholds) -> Iterator[Reading]:
+    usage = shutil.disk_usage(path)
+    used = 100 * usage.used / (usage.used + usage.free)  # as df counts: without root's reserve
+    yield Reading("disk", f"disk {path}", round(used, 1), "% used", limits.disk)

@@ -1,0 +1,137 @@
+"""The loop's events on a terminal, and its questions to the person at it."""
+
+import asyncio
+import os
+import sys
+import termios
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from rkagent_server.agent.events import (
+    Action,
+    Confirmation,
+    Event,
+    Outcome,
+    Running,
+    Waiting,
+    Words,
+)
+from rkagent_server.agent.text import call_label, exact, prose
+
+_WAITING = {
+    "load": "waiting for the model to load…",
+    "queue": "the model is busy, waiting…",
+    "model": "waiting for the model…",
+    "thinking": "thinking…",
+}
+_MARKS = {
+    "ok": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "refused": ("✗", "red"),
+    "unknown": ("?", "yellow"),
+    "declined": ("⊘", "yellow"),
+}
+# Every line of the model's starts with this, so that none can pass for the result of an action.
+_GUTTER = "│ "
+_YES = {"y", "yes", "是", "好", "确认"}
+
+
+class Terminal:
+    def __init__(self, *, stderr: bool = False, interactive: bool = True) -> None:
+        self._console = Console(file=sys.stderr if stderr else sys.stdout, highlight=False)
+        self._interactive = interactive and os.isatty(0) and os.isatty(2)
+        self._spinner: Status | None = None
+        self._mid_line = False
+        self._last_wait = ""
+
+    def note(self, text: str, style: str = "dim") -> None:
+        self._settle()
+        self._console.print(Text(prose(text), style), soft_wrap=True)
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Waiting(on):
+                if self._console.is_terminal:
+                    self._spin(_WAITING[on])
+                elif on != "model" and on != self._last_wait:
+                    self.note(_WAITING[on])
+                    self._last_wait = on if on == "queue" else ""
+            case Running(tool, arguments):
+                if self._console.is_terminal:
+                    self._spin(call_label(tool, arguments))
+            case Words(text):
+                self._stream(prose(text))
+            case Action():
+                self._action(event)
+            case Outcome():
+                self._outcome(event)
+
+    async def confirm(self, request: Confirmation) -> bool:
+        self._settle()
+        if not self._interactive:
+            permit = "" if request.tool == "shell" else f" --allow {request.tool} permits it."
+            self.note(f"This needs confirmation, and there is no one to ask.{permit}")
+            return False
+        # What was typed before the question appeared is not an answer to it.
+        termios.tcflush(0, termios.TCIFLUSH)
+        why = "The model has read a tool's output, which may have steered it.\n"
+        label = call_label(request.tool, request.arguments)
+        question = Text.assemble(why if request.after_output else "", (label, "bold"))
+        Console(stderr=True).print(question, "\nAllow this? (y/N) ", sep="", end="", soft_wrap=True)
+        return (await _read_line()).strip().lower() in _YES
+
+    def _stream(self, text: str) -> None:
+        if self._spinner:
+            self._settle()
+        for index, line in enumerate(text.split("\n")):
+            if index:
+                self._console.out("" if self._mid_line else _GUTTER.rstrip(), style="cyan")
+                self._mid_line = False
+            if line:
+                if not self._mid_line:
+                    self._console.out(_GUTTER, style="cyan", end="")
+                self._console.out(line, end="")
+                self._mid_line = True
+
+    def _action(self, action: Action) -> None:
+        mark, colour = _MARKS[action.status]
+        self.note(f"{mark} {call_label(action.tool, action.arguments)}", f"bold {colour}")
+        self.note("\n".join(f"    {line}" for line in action.report.split("\n")), "")
+
+    def _outcome(self, outcome: Outcome) -> None:
+        if outcome.message:
+            self.note(outcome.message, "dim" if outcome.ending == "done" else "yellow")
+        if outcome.ending != "done" and (outcome.actions or outcome.ending == "limit"):
+            done = [call_label(a.tool, a.arguments) for a in outcome.actions if a.status == "ok"]
+            self.note(exact(f"Done so far: {', '.join(done) or 'nothing'}."), "yellow")
+        tokens = outcome.tokens
+        cached = f" ({tokens.cached} cached)" if tokens.cached else ""
+        counts = f"{tokens.prompt} prompt{cached} + {tokens.completion} reply tokens"
+        self.note(f"{counts if tokens.prompt else 'no tokens reported'}, {outcome.seconds:.1f} s")
+
+    def _spin(self, text: str) -> None:
+        self._settle()
+        self._spinner = self._console.status(Text(text, "dim"))
+        self._spinner.start()
+
+    def _settle(self) -> None:
+        if self._spinner:
+            self._spinner.stop()
+            self._spinner = None
+        if self._mid_line:
+            self._console.out("")
+            self._mid_line = False
+
+
+async def _read_line() -> str:
+    """Without blocking the event loop, so that Ctrl-C still cancels the request."""
+    loop = asyncio.get_running_loop()
+    typed = asyncio.Event()
+    loop.add_reader(0, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(0)
+    return os.read(0, 4096).decode(errors="replace")

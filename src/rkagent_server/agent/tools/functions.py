@@ -1,0 +1,184 @@
+"""The user's own tools, as typed Python functions."""
+
+import asyncio
+import contextlib
+import ctypes
+import inspect
+import json
+import sys
+import threading
+import traceback
+import types
+import typing
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema
+
+from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, ToolError
+from rkagent_server.conversation import Json
+from rkagent_server.textfiles import decode_text
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_MARK = "_rkagent_tool"
+
+
+@typing.overload
+def tool(function: Function, /) -> Function: ...
+@typing.overload
+def tool(
+    *,
+    risk: Risk = ...,
+    keywords: Sequence[str] = ...,
+    timeout: float = ...,
+    retries: int = ...,
+    network: bool = ...,
+) -> Callable[[Function], Function]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    risk: Risk = "confirm",
+    keywords: Sequence[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    retries: int = 1,
+    network: bool = False,
+) -> Any:
+    """Make a function a tool. Its docstring and its annotations are what the model sees."""
+
+    def mark(function: Function) -> Function:
+        try:
+            if isinstance(keywords, str):
+                raise ValueError("keywords is a list of words, not one string")
+            wrapper = _Wrapper(function, risk)
+            entry = Entry(
+                function.__name__,
+                " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split()),
+                wrapper.schema,
+                wrapper.call,
+                risk=risk,
+                keywords=tuple(keywords),
+                timeout=timeout,
+                retries=retries,
+                network=network,
+                assess=wrapper.assess,
+            )
+        except (ValueError, pydantic.PydanticUserError) as error:
+            raise ValueError(f"tool {function.__name__}: {error}") from None
+        setattr(function, _MARK, entry)
+        return function
+
+    return mark(function) if function else mark
+
+
+def load_functions(path: Path) -> list[Entry]:
+    """Run a Python file and collect its tools. Raise ValueError with the place and the cause."""
+    name = f"rkagent_tools_{len(sys.modules)}"
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(path)
+    try:
+        code = compile(decode_text(path.read_bytes()), str(path), "exec", dont_inherit=True)
+        exec(code, vars(module))  # not an import, which would write a __pycache__
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = error.strerror if isinstance(error, OSError) and not lines else error
+        raise ValueError(f"{path}{''.join(lines[-1:])}: {cause}") from None
+    functions = dict.fromkeys(filter(inspect.isfunction, vars(module).values()))
+    entries = [getattr(function, _MARK) for function in functions if hasattr(function, _MARK)]
+    if not entries:
+        raise ValueError(f"{path}: no function in it is marked with @tool")
+    return [replace(entry, group=str(path)) for entry in entries]
+
+
+class _NoTitles(GenerateJsonSchema):
+    """A title only repeats a name, and every token of a schema is paid for in prefill."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _arguments_model(function: Callable[..., Any]) -> type[pydantic.BaseModel]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    for index, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ValueError(f"parameter {name} cannot be passed by name")
+        if name not in hints:
+            raise ValueError(f"parameter {name} has no type annotation")
+        default = ... if parameter.default is parameter.empty else parameter.default
+        # By alias, so that a parameter may be called `json` or `copy`, as BaseModel's own are.
+        annotation = typing.Annotated[hints[name], pydantic.Field(alias=name)]  # type: ignore[valid-type]
+        fields[f"field{index}"] = (annotation, default)
+    return pydantic.create_model("Arguments", **fields)
+
+
+class _Wrapper:
+    def __init__(self, function: Callable[..., Any], risk: Risk) -> None:
+        self._function = function
+        self._risk = risk
+        self._model = _arguments_model(function)
+        self.schema = self._model.model_json_schema(schema_generator=_NoTitles)
+        del self.schema["title"]
+
+    def assess(self, arguments: Json) -> Risk:
+        self._convert(arguments)  # so that nobody is asked to confirm a call that cannot run
+        return self._risk
+
+    async def call(self, arguments: Json) -> str:
+        values = self._convert(arguments)
+        if inspect.iscoroutinefunction(self._function):
+            result = await self._function(**values)
+        else:
+            result = await _in_thread(lambda: self._function(**values))
+        if result is None or isinstance(result, str):
+            return result or "Done"
+        return json.dumps(result, ensure_ascii=False, default=str)
+
+    def _convert(self, arguments: Json) -> Json:
+        try:
+            parsed = self._model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise ToolError("invalid_arguments", f"{place}: {first['msg']}") from None
+        fields = self._model.model_fields
+        return {str(field.alias): getattr(parsed, name) for name, field in fields.items()}
+
+
+class _Stop(BaseException):
+    """Raised inside a tool's thread. Not an Exception, so that the tool does not swallow it."""
+
+
+async def _in_thread(work: Callable[[], Any]) -> Any:
+    """Unlike asyncio.to_thread, this stops the work when cancelled and never delays the exit."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        with contextlib.suppress(_Stop):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except (Exception, SystemExit) as error:
+                    future.set_exception(RuntimeError(error) if _unsafe(error) else error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        if not future.done() and thread.ident:
+            # Takes effect at the thread's next line of Python: a blocking call finishes first.
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(thread.ident), ctypes.py_object(_Stop)
+            )
+        raise
+
+
+def _unsafe(error: BaseException) -> bool:
+    """An asyncio future cannot carry these."""
+    return isinstance(error, StopIteration | SystemExit)

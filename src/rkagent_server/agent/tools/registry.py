@@ -1,0 +1,76 @@
+"""The tools that may run, and what the loop must know about each."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from rkagent_server.conversation import Json
+from rkagent_server.schemas import Schema
+
+Risk = Literal["read", "change", "confirm"]
+DEFAULT_TIMEOUT = 3.0
+
+
+class ToolError(Exception):
+    """A failure that the model may read: a short code, and a hint at what to do."""
+
+    def __init__(self, code: str, hint: str) -> None:
+        super().__init__(f"{code}: {hint}")
+        self.code = code
+        self.hint = hint
+
+
+class CutShort(ToolError):
+    """The tool was killed while it ran, so a change may or may not have happened."""
+
+
+@dataclass
+class Entry:
+    name: str
+    description: str
+    parameters: Json
+    function: Callable[[Json], Awaitable[str]]
+    risk: Risk = "confirm"
+    keywords: tuple[str, ...] = ()
+    timeout: float = DEFAULT_TIMEOUT
+    retries: int = 1  # spent on reads only
+    network: bool = False
+    group: str = ""  # tools of one group are offered together
+    own_words: bool = False  # its results are written by us, and quote no outside text
+    assess: Callable[[Json], Risk] | None = None  # the risk of one call; may raise ToolError
+    _schema: Schema = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
+            raise ValueError("a name has at most 64 ASCII letters, digits, _ and -")
+        if not self.description.strip():
+            raise ValueError("it has no description for the model to read")
+        if self.risk not in get_args(Risk):
+            raise ValueError(f"risk is {self.risk!r}, not read, change or confirm")
+        if not 0 < self.timeout < float("inf"):
+            raise ValueError("timeout must be a number of seconds above 0")
+        if self.retries < 0:
+            raise ValueError("retries cannot be negative")
+        if self.parameters.get("type") != "object":
+            raise ValueError('parameters must be a JSON Schema of type "object"')
+        self._schema = Schema({"additionalProperties": False, **self.parameters})
+
+    def risk_of(self, arguments: Json) -> Risk:
+        """Raise ToolError for a call that may not start."""
+        if problem := self._schema.problem(arguments):
+            raise ToolError("invalid_arguments", problem)
+        return self.assess(arguments) if self.assess else self.risk
+
+
+def object_schema(**required: Json) -> Json:
+    return {"type": "object", "properties": required, "required": list(required)}
+
+
+def build_registry(entries: Iterable[Entry]) -> dict[str, Entry]:
+    registry: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.name in registry:
+            raise ValueError(f"{entry.group}: there is already a tool named {entry.name}")
+        registry[entry.name] = entry
+    return registry

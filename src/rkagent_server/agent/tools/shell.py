@@ -1,0 +1,64 @@
+"""`shell(command)`: listed reads run at once with no shell, and the rest only if confirmed."""
+
+import shutil
+
+from rkagent_server.agent.tools import process, readonly
+from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, object_schema
+from rkagent_server.agent.vocabulary import MACHINE_KEYWORDS
+from rkagent_server.conversation import Json
+
+SHELL = "shell"
+MAX_COMMANDS = 3
+TIME_LIMIT = 15.0
+_DESCRIPTION = (
+    "Run a Linux command on this computer. Memory: free -h. Disk: df -h. Load: uptime. "
+    "Temperature: cat /sys/class/thermal/thermal_zone*/temp. Network: ip -br addr. Time: date"
+)
+
+
+def shell_tool(
+    *, read_only: bool = False, path: str = process.SYSTEM_PATH, seconds: float = TIME_LIMIT
+) -> Entry:
+    # What was judged is what runs: a line is never parsed a second time with another verdict.
+    judged: dict[str, list[list[str]] | None] = {}
+
+    def assess(arguments: Json) -> Risk:
+        line = arguments["command"]
+        if "\0" in line or not line.strip():
+            raise ToolError("invalid_arguments", "The command is blank or holds a NUL.")
+        judged.clear()
+        judged[line] = readonly.parse(line)
+        if judged[line] is None and read_only:
+            raise ToolError("not_read_only", "Only simple commands that read may run here.")
+        return "confirm" if judged[line] is None else "read"
+
+    def locate(name: str) -> str:
+        if program := shutil.which(name, path=path):
+            return program
+        raise ToolError("not_found", f"{name} is not installed.")
+
+    async def run(arguments: Json) -> str:
+        line = arguments["command"]
+        environment = process.scrubbed_environment() | {"PATH": path}
+        if (stages := judged[line]) is None:
+            pipeline = [["/bin/sh", "-c", "--", line]]
+        else:
+            pipeline = [[locate(name), *rest] for name, *rest in stages]
+        finished = await process.run(pipeline, environment, seconds)
+        if stages and finished.killed and finished.output:
+            return f"{finished.output}\n[{finished.killed}]"  # the start of a read is still of use
+        return finished.text() or "(no output)"
+
+    command = {"type": "string", "maxLength": 500, "description": "The command line"}
+    return Entry(
+        SHELL,
+        _DESCRIPTION,
+        object_schema(command=command),
+        run,
+        risk="read",
+        assess=assess,
+        keywords=MACHINE_KEYWORDS,
+        timeout=seconds + 2,  # its own limit comes first, and keeps the output so far
+        retries=0,
+        group=SHELL,
+    )

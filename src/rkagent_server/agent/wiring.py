@@ -1,0 +1,72 @@
+"""From the command line's flags to an Agent. A bad one is a ValueError that names it."""
+
+import argparse
+import contextlib
+import os
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+from rkagent_server.agent.loop import Agent
+from rkagent_server.agent.model import Model
+from rkagent_server.agent.settings import Settings
+from rkagent_server.agent.tools.android import AndroidDevice
+from rkagent_server.agent.tools.demo import DemoDevice
+from rkagent_server.agent.tools.device import TOOL_NAMES, Ability, device_tools
+from rkagent_server.agent.tools.functions import load_functions
+from rkagent_server.agent.tools.linux import LinuxDevice
+from rkagent_server.agent.tools.process import session_environment
+from rkagent_server.agent.tools.registry import Entry, build_registry
+from rkagent_server.agent.tools.shell import SHELL, shell_tool
+from rkagent_server.agent.tools.toolfile import load_toolfile
+from rkagent_server.agent.trace import Recorder
+
+
+async def device_agent(args: argparse.Namespace) -> tuple[Agent, DemoDevice | None]:
+    demo = DemoDevice() if args.device == "demo" else None
+    abilities = demo.abilities() if demo else await _abilities(args.device, args.host_root)
+    entries = [*device_tools(abilities), shell_tool(), *_user_tools(args.tools)]
+    for name in args.allow:
+        if name == SHELL:
+            raise ValueError("--allow shell: a person must confirm each line that is not a read")
+        if name not in {*TOOL_NAMES, *(entry.name for entry in entries)}:
+            raise ValueError(f"--allow {name}: there is no such tool")
+    return _agent(args, entries), demo
+
+
+def patrol_agent(args: argparse.Namespace) -> Agent:
+    return _agent(args, [shell_tool(read_only=True)])
+
+
+def _agent(args: argparse.Namespace, entries: list[Entry]) -> Agent:
+    chosen = {each.name: getattr(args, each.name) for each in fields(Settings) if each.name in args}
+    chosen["allow"] = frozenset(chosen.get("allow", ()))
+    settings = Settings(**chosen)
+    registry, recorder = build_registry(entries), Recorder(args.trace)
+    return Agent(Model(args.base_url, _api_key(), args.model), registry, settings, recorder)
+
+
+def _api_key() -> str:
+    key = os.environ.get("RKAGENT_API_KEY", "")
+    if not key and (credentials := os.environ.get("CREDENTIALS_DIRECTORY")):
+        with contextlib.suppress(OSError):
+            key = Path(credentials, "api-key").read_text()
+    return key.strip()
+
+
+async def _abilities(device: str, root: Path) -> dict[str, Ability]:
+    if device == "auto":
+        device = "android" if (root / "system/bin/am").exists() else "linux"
+    if device == "linux":
+        return await LinuxDevice(root, session_environment()).abilities()
+    if device in ("android", "adb"):
+        return await AndroidDevice(session_environment(), adb=device == "adb").abilities()
+    return {}
+
+
+def _user_tools(paths: list[Path]) -> list[Entry]:
+    entries: list[Entry] = []
+    for path in dict.fromkeys(paths):
+        with contextlib.redirect_stdout(sys.stderr):
+            entries += load_functions(path) if path.suffix == ".py" else load_toolfile(path)
+    return entries
