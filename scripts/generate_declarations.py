@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import cffi
-from pycparser import c_ast, c_generator, c_parser
+from pycparser import c_ast, c_generator, c_parser  # type: ignore[import-untyped]
 
 from rkagent_server.textfiles import decode_text
 

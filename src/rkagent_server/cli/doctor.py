@@ -1,0 +1,105 @@
+"""`rkagent doctor`: its flags and its exit status."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from pathlib import Path
+
+FAILED, BAD_USAGE = 1, 2
+LONGEST_TIMEOUT = 86_400
+# Where the systemd service and the Android one keep their settings.
+INSTALLED_CONFIGS = ("etc/rkagent/server.toml", "data/vendor/rkllm/server.toml")
+DAEMON_FLAGS = {
+    "config": "FILE",
+    "overrides": "FILE",
+    "model": "FILE",
+    "library": "FILE",
+    "runtime-version": "VERSION",
+    "template": "NAME",
+    "tokenizer": "DIR",
+    "context": "TOKENS",
+    "bind": "ADDRESS",
+    "port": "PORT",
+    "host-root": "DIR",
+}
+
+
+def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser(
+        "doctor",
+        help="check that this board can serve a model, and say what to fix",
+        description="Check the chip, its driver, the library, the model, memory and the port.",
+    )
+    parser.add_argument(
+        "--probe",
+        nargs="*",
+        metavar="NAME",
+        help="also load the model and try the runtime's behaviours: all, or those named",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=300,
+        metavar="SECONDS",
+        help="after this, one of the probe's experiments has hung (default: 300)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    daemon = parser.add_argument_group(
+        "the daemon's settings",
+        "As for rkagent-server, variables too. --config defaults to the installed service's.",
+    )
+    for flag, value in DAEMON_FLAGS.items():
+        daemon.add_argument(f"--{flag}", metavar=value, dest=flag)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from rkagent_server.doctor.examination import Examination
+    from rkagent_server.doctor.probe import EXPERIMENTS
+    from rkagent_server.doctor.report import Report, printable
+    from rkagent_server.settings import load_settings
+
+    given = {flag: getattr(args, flag) for flag in DAEMON_FLAGS}
+    given["config"] = given["config"] or _default_config(given["host-root"])
+    known = [experiment.name for experiment in EXPERIMENTS]
+    try:
+        if unknown := [name for name in args.probe or () if name not in known]:
+            raise ValueError(f"--probe has no {unknown[0]!r}. It has: {', '.join(known)}")
+        settings = load_settings([f"--{flag}={value}" for flag, value in given.items() if value])
+    except ValueError as error:
+        print(f"rkagent doctor: {printable(str(error))}", file=sys.stderr)
+        return BAD_USAGE
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a serial console may be ASCII
+    examination = Examination(settings)
+    report = Report(given["config"], as_json=args.json)
+    try:
+        report.add("checks", examination.checks(before_probe=args.probe is not None))
+        if args.probe is not None:
+            report.add("probe", examination.probe(args.probe, args.timeout))
+    except KeyboardInterrupt:
+        report.finish(examination.runtime_log)
+        raise
+    report.finish(examination.runtime_log)
+    return FAILED if report.failed else 0
+
+
+def _default_config(host_root: str | None) -> str | None:
+    if chosen := os.environ.get("RKAGENT_CONFIG"):
+        return chosen
+    root = Path(host_root or os.environ.get("RKAGENT_HOST_ROOT") or "/")
+    installed = (root / path for path in INSTALLED_CONFIGS)
+    return next((str(path) for path in installed if os.access(path, os.R_OK)), None)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) <= LONGEST_TIMEOUT:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number above 0, and at most {LONGEST_TIMEOUT}")

@@ -1,0 +1,1 @@
+"""`rkagent doctor`: whether this machine can serve the model, and if not, why not."""

@@ -1,0 +1,114 @@
+"""Every check in order, for the settings that the daemon would have."""
+
+import importlib.util
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from rkagent_server.doctor import board_checks, file_checks
+from rkagent_server.doctor.child import in_child
+from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
+from rkagent_server.doctor.port_check import check_port
+from rkagent_server.doctor.probe import Probe
+from rkagent_server.errors import LoadError
+from rkagent_server.host.board import read_soc
+from rkagent_server.rkllm.library import Runtime, find_library, identify
+from rkagent_server.settings import Settings
+
+Named = tuple[str, Finding]
+CHECK_SECONDS = 120  # a tokenizer may have to be downloaded
+
+
+class Examination:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._root = settings.host_root
+        # Each is set once its check has found it usable.
+        self._runtime: Runtime | None = None
+        self._model: Path | None = None
+        self._fits = True
+        self.runtime_log: list[str] = []
+
+    def checks(self, *, before_probe: bool) -> Iterator[Named]:
+        port, daemon_is_up = check_port(self._settings.bind, self._settings.port)
+        if self._settings.model and not self._settings.uses_npu:
+            yield "model", _check_cpu_model(self._settings.model)
+        else:
+            yield "soc", board_checks.check_soc(self._root)
+            yield "driver", board_checks.check_driver(self._root)
+            yield "device", board_checks.check_device(self._root)
+            yield from self._check_library()
+            yield from self._check_model()
+        # A probe needs room for a copy of its own.
+        memory = board_checks.check_memory(
+            self._root,
+            self._model.stat().st_size if self._model else None,
+            already_loaded=daemon_is_up and not before_probe,
+        )
+        self._fits = memory.status != "failure"
+        yield "memory", memory
+        yield "governor", board_checks.check_governor(self._root)
+        yield "temperature", board_checks.check_temperature(self._root)
+        if daemon_is_up and before_probe:
+            port = warning(f"{port.detail}.", "Stop it, or its work will lower the probe's rates.")
+        yield "port", port
+
+    def probe(self, names: Collection[str], timeout: float) -> Iterator[Named]:
+        """Call it after `checks`."""
+        if self._runtime is None or self._model is None or not self._fits:
+            yield "load", failure("The probe needs the library, a .rkllm model and room for it.")
+            return
+        probe = Probe(self._runtime, self._model, self._settings.context, timeout)
+        for named in probe.findings(names):
+            self.runtime_log = probe.log
+            yield named
+
+    def _check_library(self) -> Iterator[Named]:
+        try:
+            runtime = identify(find_library(self._settings.library), self._settings.runtime_version)
+        except LoadError as error:
+            yield "library", failure(str(error))
+            yield "dependencies", skipped("There is no usable library.")
+            return
+        yield "library", file_checks.check_library(runtime)
+        loads, _ = in_child(lambda _: file_checks.check_dependencies(runtime), CHECK_SECONDS)
+        if loads.status == "pass":
+            self._runtime = runtime
+        yield "dependencies", loads
+
+    def _check_model(self) -> Iterator[Named]:
+        settings = self._settings
+        model = _expanded(settings.model or "")
+        if not settings.model:
+            found = warning("No model is set.", "Name one with --model, or give --config.")
+        else:
+            try:
+                found = file_checks.check_model(model, read_soc(self._root))
+                self._model = model
+            except LoadError as error:
+                found = failure(str(error))
+        yield "model", found
+        if self._model is None:
+            yield "template", skipped("There is no usable model.")
+            return
+        template, _ = in_child(
+            lambda _: file_checks.check_template(model, settings.template, settings.tokenizer),
+            CHECK_SECONDS,
+        )
+        yield "template", template
+
+
+def _expanded(model: str) -> Path:
+    return Path(os.path.expanduser(model))  # noqa: PTH111 (Path's own raises when there is no home)
+
+
+def _check_cpu_model(model: str) -> Finding:
+    if not model.startswith("hf:"):
+        path = _expanded(model)
+        if not os.access(path, os.R_OK):
+            return failure(f"{model} is missing, or may not be read.")
+        if path.is_dir() and not os.access(path / "config.json", os.R_OK):
+            return failure(f"{model} is a folder, but no checkpoint.", "Name the model's file.")
+    if importlib.util.find_spec("llama_cpp") is None:
+        return failure(f"{model} needs the CPU backend.", "pip install 'rkagent-server[cpu]'")
+    return passed(f"{model} runs on the CPU, so the NPU is not checked")

@@ -1,0 +1,95 @@
+"""Try on the real runtime what docs/runtime.md knows only from others, or not at all."""
+
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rkagent_server.doctor import cache_experiments as cache
+from rkagent_server.doctor import run_experiments as runs
+from rkagent_server.doctor.child import FileLog, in_child
+from rkagent_server.doctor.finding import Finding, Status, failure, skipped
+from rkagent_server.doctor.subject import Inconclusive, Subject
+from rkagent_server.rkllm.library import Runtime
+
+SMALL_CONTEXT = 512
+
+
+@dataclass(frozen=True)
+class Experiment:
+    run: Callable[[Subject], Finding]
+    if_lost: Status = "failure"  # "warning" where the daemon avoids what crashed or hung
+    longest: int = 12  # tokens in each reply
+    context: int | None = SMALL_CONTEXT  # None takes the daemon's
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__.replace("_", "-")
+
+
+EXPERIMENTS = (
+    Experiment(runs.load, context=None),
+    Experiment(runs.speed, longest=32, context=None),
+    Experiment(runs.end_of_reply, longest=64),
+    Experiment(runs.raw_mode),
+    Experiment(runs.control_tokens, longest=24),
+    Experiment(runs.token_input),
+    Experiment(runs.usage),
+    Experiment(runs.token_limit),
+    Experiment(runs.long_prompt),
+    Experiment(runs.native_tools, "warning", longest=2, context=1024),
+    Experiment(cache.prefix_reuse, longest=2),
+    Experiment(cache.cache_file, longest=2),
+    Experiment(cache.damaged_cache_file, "warning", longest=2),
+    Experiment(cache.pause),
+    Experiment(cache.resume),
+    Experiment(cache.prefix_after_resume),
+    Experiment(cache.pause_on_end, longest=24),
+    Experiment(cache.clear_in_pause, "warning"),
+    Experiment(cache.abort, longest=24),
+    Experiment(cache.early_abort, "warning"),
+    Experiment(cache.cache_after_abort, "warning"),
+    Experiment(runs.destroy, "warning", longest=2),
+)
+
+
+class Probe:
+    def __init__(self, runtime: Runtime, model: Path, context: int, timeout: float) -> None:
+        self._runtime = runtime
+        self._model = model
+        self._context = context
+        self._timeout = timeout
+        self.log: list[str] = []  # what the library printed during the first experiment
+
+    def findings(self, names: Collection[str]) -> Iterator[tuple[str, Finding]]:
+        """With no names, try everything. Each experiment loads the model afresh."""
+        chosen = [each for each in EXPERIMENTS if not names or each.name in names]
+        try:
+            scratch = self._scratch_folder()
+        except OSError:
+            yield chosen[0].name, failure("No folder takes a temporary file.", "Set TMPDIR.")
+            return
+        with scratch as folder:
+            for experiment in chosen:
+                conduct = partial(self._conduct, experiment, Path(folder))
+                finding, lines = in_child(conduct, self._timeout, experiment.if_lost)
+                self.log = self.log or lines
+                yield experiment.name, finding
+                if experiment.run is runs.load and finding.status == "failure":
+                    return
+
+    def _conduct(self, experiment: Experiment, folder: Path, log: FileLog) -> Finding:
+        context = experiment.context or self._context
+        subject = Subject(self._runtime, self._model, context, experiment.longest, log, folder)
+        try:
+            return experiment.run(subject)
+        except Inconclusive as reason:
+            return skipped(str(reason))
+
+    def _scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
+        # Android has no /tmp.
+        places = (os.environ.get("TMPDIR"), "/tmp", "/data/local/tmp", self._model.parent)
+        usable = (place for place in places if place and os.access(place, os.W_OK))
+        return tempfile.TemporaryDirectory(prefix="rkagent-probe-", dir=next(usable, None))

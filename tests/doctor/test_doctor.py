@@ -1,0 +1,139 @@
+import json
+import os
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from rkagent_server.doctor.port_check import check_port
+
+CHECKS = "soc driver device library dependencies model template memory governor temperature port"
+
+
+@pytest.fixture
+def listener():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(self.server.body.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def health(status, error=None):
+    return json.dumps({"status": status, "backend": "rkllm", "queued": 0, "error": error})
+
+
+def test_a_healthy_board_passes_every_check_with_no_model_loaded(doctor):
+    statuses = {name: finding["status"] for name, finding in doctor.findings().items()}
+    assert statuses == dict.fromkeys(CHECKS.split(), "pass")
+    assert doctor.simulator.events() == []
+
+
+def test_the_text_gives_each_fix_and_a_warning_is_no_failure(doctor):
+    doctor.board.write("sys/module/rknpu/version", "0.9.6")
+    done = doctor.run(PYTHONIOENCODING="ascii")
+    lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    driver = next(index for index, line in enumerate(lines) if line.startswith("warning driver"))
+    assert lines[driver + 1].startswith("-> Boot")
+    assert (done.returncode, lines[-1]) == (0, "pass 10, warning 1, failure 0, skipped 0")
+
+
+def test_every_fault_is_reported_at_once(doctor, tmp_path):
+    doctor.flags["library"] = tmp_path / "nothing.so"
+    doctor.simulator.model.write_text("version https://git-lfs.github.com/spec/v1")
+    (doctor.board.root / "proc/device-tree/compatible").unlink()
+    findings = doctor.findings("--probe")
+    failed = [name for name, finding in findings.items() if finding["status"] == "failure"]
+    assert failed == ["soc", "library", "model"]
+    assert [finding["status"] for finding in doctor.report["probe"]] == ["failure"]
+
+
+def test_a_missing_dependency_is_named(doctor, tmp_path):
+    needy = doctor.simulator.library.read_bytes().replace(b"libc.so.6", b"libQ.so.6")
+    doctor.flags["library"] = tmp_path / "librkllmrt.so"
+    doctor.flags["library"].write_bytes(needy)
+    finding = doctor.findings()["dependencies"]
+    assert finding["status"] == "failure"
+    assert "libQ.so.6" in finding["detail"]
+
+
+def test_doubts_about_the_files_are_warnings(doctor):
+    doctor.flags["model"] = doctor.simulator.model.with_name("Qwen3.5-2B_rk3588.rkllm")
+    doctor.simulator.model.rename(doctor.flags["model"])
+    findings = doctor.findings("--runtime-version=1.2.3")
+    assert "says 1.3.1" in findings["library"]["detail"]
+    assert "for RK3588" in findings["model"]["detail"]
+    assert "tokenizer" in findings["template"]["fix"]
+    assert {findings[name]["status"] for name in ("library", "model", "template")} == {"warning"}
+
+
+def test_a_template_that_cannot_be_had_is_a_failure(doctor, tmp_path):
+    assert doctor.findings(f"--tokenizer={tmp_path}/none")["template"]["status"] == "failure"
+
+
+def test_the_installed_services_settings_are_read(doctor):
+    model = doctor.flags.pop("model")
+    doctor.board.write("etc/rkagent/server.toml", f'model = "{model}"\n')
+    assert doctor.findings()["model"]["detail"] == str(model)
+
+
+def test_a_model_for_the_cpu_needs_no_npu(doctor, tmp_path):
+    doctor.flags["model"] = tmp_path / "missing.gguf"
+    findings = doctor.findings()
+    assert list(findings) == ["model", "memory", "governor", "temperature", "port"]
+    assert findings["model"]["status"] == "failure"
+
+
+def test_a_files_name_cannot_steer_the_terminal(doctor):
+    doctor.flags["model"] = "\x1b[2J\nfake.rkllm"
+    assert "\\x1b[2J\\nfake.rkllm" in doctor.run().stdout
+
+
+@pytest.mark.parametrize("mistake", ["--port=many", "--probe=nothing", "--timeout=nan"])
+def test_a_mistake_in_the_flags_is_no_traceback(doctor, mistake):
+    done = doctor.run(mistake)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert mistake[2:].partition("=")[0] in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words", "loaded"),
+    [
+        (health("ready"), "pass", "ready", True),
+        (health("failed", "no memory"), "failure", "no memory", False),
+        ('{"status": "ok"}', "failure", "Another program", False),
+        ("<html>", "failure", "Another program", False),
+    ],
+)
+def test_a_port_in_use_may_be_the_daemons_own(listener, body, status, words, loaded):
+    listener.body = body
+    finding, is_loaded = check_port("127.0.0.1", listener.server_port)
+    assert (finding.status, is_loaded) == (status, loaded)
+    assert words in finding.detail
+
+
+def test_checking_a_free_port_leaves_it_free():
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        assert check_port(*reserved.getsockname())[0].status == "pass"
+        reserved.listen()
+
+
+def test_a_running_daemon_explains_low_memory_but_leaves_no_room_for_a_probe(doctor, listener):
+    listener.body = health("ready")
+    doctor.flags["port"] = listener.server_port
+    os.truncate(doctor.simulator.model, 4 << 30)
+    doctor.board.memory(total=8, available=2)
+    assert doctor.findings()["memory"]["status"] == "pass"
+    assert doctor.findings("--probe")["memory"]["status"] == "failure"
+    assert doctor.simulator.events() == []

@@ -1,0 +1,128 @@
+import signal
+from pathlib import Path
+
+import pytest
+
+from rkagent_server.doctor.probe import EXPERIMENTS, Probe
+from rkagent_server.rkllm.library import identify
+
+# These wait for the model to end its own answer.
+NEED_A_SHORT_REPLY = ("end-of-reply", "control-tokens", "pause-on-end")
+
+# Tests that call Probe directly fork pytest, whose other threads hold no lock that a child takes.
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+
+
+@pytest.fixture
+def conduct(simulator, monkeypatch):
+    def conduct(name, timeout=60, **faults):
+        monkeypatch.setenv("RKLLM_SIM_DIR", simulator.env["RKLLM_SIM_DIR"])
+        simulator.configure(**faults)
+        if name in NEED_A_SHORT_REPLY:
+            simulator.says("OK.")
+        probe = Probe(identify(simulator.library, None), simulator.model, 4096, timeout)
+        return dict(probe.findings([name]))[name]
+
+    return conduct
+
+
+@pytest.mark.parametrize(
+    "simulator", [pytest.param("1.2", marks=pytest.mark.slow), "1.3"], indirect=True
+)
+def test_a_sound_runtime_passes_everything(doctor):
+    counting = doctor.probe()
+    assert list(counting) == [experiment.name for experiment in EXPERIMENTS]
+    assert "max_context_limit: 4096" in "".join(doctor.report["runtime_log"])
+    doctor.simulator.says("OK.")
+    findings = counting | doctor.probe(*NEED_A_SHORT_REPLY)
+    others = {name: each["status"] for name, each in findings.items() if each["status"] != "pass"}
+    assert others == ({"token-limit": "skipped"} if doctor.simulator.abi == "1.2" else {})
+    assert list(doctor.scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "faults", "status", "words"),
+    [
+        ("load", {"init_failure": "no_device"}, "failure", "video and render"),
+        ("load", {"init_failure": "no_memory", "init_crash": True}, "failure", "enough memory"),
+        ("load", {"init_failure": "wrong_soc", "init_seems_fine": True}, "failure", "another SoC"),
+        ("load", {"run_crash": True}, "failure", "Segmentation fault"),
+        ("load", {"run_error": True}, "failure", "failed with -1"),
+        ("load", {"context_limit": 1024}, "pass", "context of 1024"),
+        ("load", {"callback_thread": True}, "pass", "another thread"),
+        ("end-of-reply", {"missed_eos": True}, "warning", "went on after"),
+        ("raw-mode", {"raw_fails": "refused"}, "warning", "--template runtime"),
+        ("raw-mode", {"raw_fails": "run"}, "warning", "--template runtime"),
+        ("raw-mode", {"raw_fails": "empty"}, "warning", "says nothing"),
+        ("raw-mode", {"raw_fails": "ignored"}, "failure", "still applied"),
+        ("pause", {"raw_fails": "refused"}, "skipped", "needs raw mode"),
+        ("control-tokens", {"adds_bos": True}, "pass", "gains a BOS"),
+        ("control-tokens", {}, "pass", "gains no BOS"),
+        ("control-tokens", {"eos": "<the end>"}, "failure", "became"),
+        ("token-input", {"token_input_yields_zero": True}, "warning", "only token 0"),
+        ("token-input", {"no_token_reuse": True}, "warning", "not reused"),
+        ("usage", {"cache_size_fails": True}, "warning", "cannot be exact"),
+        ("native-tools", {"reset_keeps_tools": True}, "warning", "After a reset"),
+        ("prefix-reuse", {"no_prefix_reuse": True}, "warning", "Qwen3.5"),
+        ("cache-file", {"no_prefix_reuse": True}, "pass", "were reused"),
+        ("cache-file", {"save_fails": "silent"}, "warning", "no cache file"),
+        ("cache-file", {"load_fails": True}, "warning", "failed to load"),
+        ("damaged-cache-file", {"damaged_cache_crashes": True}, "warning", "crashed"),
+        ("pause", {"pause_unsupported": True}, "warning", "does not pause"),
+        ("pause", {"resume_broken": "fresh"}, "warning", "--steering off"),
+        ("resume", {"resume_broken": "fresh"}, "warning", "--steering off"),
+        ("resume", {"resume_broken": "error"}, "warning", "--steering off"),
+        ("prefix-after-resume", {"resume_loses_prefix": True}, "warning", "0 of"),
+        ("clear-in-pause", {"clear_keeps_pause": True}, "warning", "does not cancel"),
+        ("abort", {"tokens_after_abort": 2}, "pass", "after 2 more"),
+        ("abort", {"tokens_after_abort": 99}, "failure", "did not stop"),
+        ("abort", {"abort_poisons_cache": True}, "pass", "stops"),
+        ("early-abort", {"early_abort_sticks": True}, "warning", "ends the second"),
+        ("cache-after-abort", {"abort_poisons_cache": True}, "warning", "spoils"),
+        ("cache-after-abort", {"load_after_abort_crashes": True}, "warning", "crashed"),
+    ],
+)
+def test_each_fault_is_found(conduct, name, faults, status, words):
+    finding = conduct(name, **faults)
+    assert (finding.status, words in f"{finding.detail} {finding.fix}") == (status, True), finding
+
+
+@pytest.mark.parametrize(
+    ("name", "faults", "status"),
+    [("load", {"hang": "forever"}, "failure"), ("destroy", {"destroy_hang": True}, "warning")],
+)
+def test_a_hang_is_a_finding(conduct, name, faults, status):
+    finding = conduct(name, timeout=0.3, **faults)
+    assert (finding.status, "hung" in finding.detail) == (status, True)
+
+
+def test_rates_are_measured_by_the_clock(conduct):
+    measured = conduct("speed", token_ms=5, prefill_ms=1).measured
+    # A loaded machine can only be slower.
+    assert 2 < measured["decode_tokens_per_second"] <= 200
+    assert measured["first_token_seconds"] >= measured["prompt_tokens"] / 1000 > 0.1
+
+
+def test_a_model_that_will_not_count_proves_nothing(conduct, simulator):
+    simulator.says("No.")
+    assert conduct("resume").status == "skipped"
+
+
+def test_the_probe_ends_at_a_failed_load_and_quotes_the_runtime(doctor):
+    doctor.simulator.configure(init_failure="no_memory", init_crash=True)
+    done = doctor.run("--probe")
+    assert done.returncode == 1
+    assert "E RKNN: [09:40:45.140] failed to malloc npu memory" in done.stdout
+    assert len(doctor.simulator.events()) == 1
+
+
+def test_an_interrupt_keeps_the_report_and_leaves_no_child(doctor):
+    doctor.simulator.configure(hang="forever")
+    with doctor.start("--probe", "--json") as process:
+        run = doctor.simulator.wait_for(lambda event: event["call"] == "run")
+        process.send_signal(signal.SIGINT)
+        output, _ = process.communicate()
+    assert process.returncode == 130
+    assert '"name": "soc"' in output
+    assert not Path("/proc", str(run["pid"])).exists()
+    assert list(doctor.scratch.iterdir()) == []
