@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from rkagent_server.doctor.port_check import check_port
+from tests.support.daemon import Daemon
 
 CHECKS = "soc driver device library dependencies model template memory governor temperature port"
 
@@ -137,3 +138,11 @@ def test_a_running_daemon_explains_low_memory_but_leaves_no_room_for_a_probe(doc
     assert doctor.findings()["memory"]["status"] == "pass"
     assert doctor.findings("--probe")["memory"]["status"] == "failure"
     assert doctor.simulator.events() == []
+
+
+def test_the_real_daemon_is_recognised_and_its_failed_load_reported(simulator):
+    simulator.configure(init_failure="wrong_soc")
+    with Daemon(simulator) as daemon:
+        finding, _ = check_port("127.0.0.1", daemon.port)
+    assert finding.status == "failure"
+    assert "another SoC" in finding.detail
