@@ -11,7 +11,7 @@ from rkagent_server.textfiles import decode_text
 
 
 def packaged(abi: Abi) -> Path:
-    return Path(__file__).with_name(f"abi_{abi.replace('.', '_')}.h")
+    return Path(__file__).with_name(f"abi_{abi.replace('.', '_')}.cdef")
 
 
 def declarations_for(runtime: Runtime) -> cffi.FFI:
