@@ -62,7 +62,6 @@ class Conversation:
 class RuntimeTurn:
     """What the NPU runtime needs when it applies its own chat template."""
 
-    role: Literal["user", "tool"] = "user"
     thinking: bool = False
     system: str = ""
     tools_json: str = ""

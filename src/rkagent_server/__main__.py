@@ -1,0 +1,3 @@
+from rkagent_server.cli.server import main
+
+main()

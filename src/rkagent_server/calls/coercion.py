@@ -1,0 +1,111 @@
+"""Give a value the type that its schema asks for, where that cannot change what it says."""
+
+import json
+import re
+from typing import Any
+
+from rkagent_server.calls.literals import CONSTANTS, read_literal
+from rkagent_server.calls.names import same_but_for_case
+from rkagent_server.conversation import Json
+from rkagent_server.schemas import Schema
+
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]{1,30})?(?:[eE][+-]?[0-9]{1,2})?")
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def coerce(value: Any, node: object, schema: Schema) -> Any:
+    """The result may still be invalid: ranges, lengths and patterns are never touched."""
+    node = schema.resolve(node)
+    branches = [schema.resolve(b) for b in node.get("anyOf") or node.get("oneOf") or ()]
+    if not branches or "properties" in node:
+        return _coerce_to(value, node, schema)
+    fitting = [branch for branch in branches if _fits(value, types_of(branch))]
+    if fitting:
+        return _coerce_to(value, fitting[0], schema) if len(fitting) == 1 else value
+    for branch in branches:
+        if _fits(changed := _coerce_to(value, branch, schema), types_of(branch)):
+            return changed
+    return value
+
+
+def types_of(node: Json) -> set[str]:
+    """Empty when the node does not say."""
+    if declared := node.get("type"):
+        return {declared} if isinstance(declared, str) else set(declared)
+    if "properties" in node:
+        return {"object"}
+    return {_JSON_TYPES[type(option)] for option in _options(node)}
+
+
+def _options(node: Json) -> list[Any]:
+    return [node["const"]] if "const" in node else list(node.get("enum", ()))
+
+
+def _fits(value: Any, types: set[str]) -> bool:
+    kind = _JSON_TYPES[type(value)]
+    return not types or kind in types or (kind == "integer" and "number" in types)
+
+
+def _coerce_to(value: Any, node: Json, schema: Schema) -> Any:
+    types = types_of(node)
+    if not _fits(value, types):
+        value = next((v for v in _respellings(value) if _fits(v, types)), value)
+    if isinstance(value, dict):
+        return _coerce_members(value, node, schema)
+    if isinstance(value, list):
+        return [coerce(item, node.get("items"), schema) for item in value]
+    if isinstance(value, str) and value not in (options := _options(node)):
+        alike = [o for o in options if isinstance(o, str) and o.lower() == value.strip().lower()]
+        return alike[0] if len(alike) == 1 else value
+    return value
+
+
+def _respellings(value: Any) -> list[Any]:
+    """Other ways to write the same thing, the closest first."""
+    if isinstance(value, str):
+        text = value.strip()
+        if _NUMBER.fullmatch(text):
+            number = json.loads(text)
+            return [number, *_whole(number), [value]]
+        if text.lower() in CONSTANTS:
+            return [CONSTANTS[text.lower()]]
+        if text.startswith(("[", "{")):
+            try:
+                return [read_literal(text)]
+            except ValueError:
+                return []
+        # "a, b" may be one item or two, so the model is asked again.
+        return [] if not text or re.search("[,，、;\n]", text) else [[value]]
+    if isinstance(value, bool) or value is None:
+        return []
+    return [str(value), [value]] if isinstance(value, int) else [*_whole(value), [value]]
+
+
+def _whole(number: object) -> list[int]:
+    if isinstance(number, float) and number.is_integer() and abs(number) < _LARGEST_EXACT_FLOAT:
+        return [int(number)]
+    return []
+
+
+def _coerce_members(value: Json, node: Json, schema: Schema) -> Json:
+    properties: Json = node.get("properties", {})
+    members: Json = {}
+    for key, member in value.items():
+        if key not in properties:
+            unused = [name for name in properties if name not in value and name not in members]
+            key = same_but_for_case(key, unused) or key
+        child = properties.get(key, node.get("additionalProperties"))
+        member = coerce(member, child, schema)
+        unset = member is None and not _fits(None, types_of(schema.resolve(child)))
+        if not unset or key in node.get("required", ()):
+            members[key] = member
+    return members

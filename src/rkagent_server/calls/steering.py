@@ -1,0 +1,135 @@
+"""Follow a reply with a grammar, and supply the text that could not be otherwise.
+
+Steering gives form, never meaning: the model writes every name and value to its end. Where it
+leaves the grammar at a point with several ways on, steering stops and the parser takes over.
+"""
+
+from functools import cache
+
+from llguidance import LLMatcher, LLTokenizer
+
+from rkagent_server.calls import grammar
+from rkagent_server.calls.styles import Style
+from rkagent_server.calls.toolset import Toolset
+from rkagent_server.schemas import Schema
+
+# Less than this tends to share a token with what follows, so a pause would save nothing.
+_SHORTEST_WORTH_A_PAUSE = 3
+
+
+@cache
+def byte_tokenizer() -> LLTokenizer:
+    return LLTokenizer("byte")
+
+
+class Steering:
+    """Subclasses say which grammar applies when."""
+
+    def __init__(self) -> None:
+        self._matcher: LLMatcher | None = None
+        self._written = ""  # under the current grammar
+        self._may_replace_words = False
+
+    def follow(self, text: str, *, may_pause: bool = True) -> str | None:
+        """Take one token's text. Return what to put in its place, or None to let it stand."""
+        stray = self._consume(text)
+        if self._matcher is None:
+            return None
+        kept = text[: len(text) - len(stray)]
+        # A forced "=" would split the token that it shares with a name.
+        forced = self._matcher.compute_ff_bytes().decode(errors="ignore").rstrip("=")
+        if stray and not (may_pause and forced and self._may_replace(stray)):
+            self._matcher = None
+            return None
+        if not stray and not (may_pause and self._worth_supplying(forced)):
+            return None
+        self._consume(forced)
+        return kept + forced
+
+    def _may_replace(self, stray: str) -> bool:
+        """A comma or a word means that the model has more to say, which is not ours to drop."""
+        if self._may_replace_words and not self._written:
+            return True
+        return not any(char.isalnum() or char == "," for char in stray)
+
+    def _worth_supplying(self, forced: str) -> bool:
+        if len(forced) < _SHORTEST_WORTH_A_PAUSE:
+            return False
+        inside_word = self._written[-1:].isalnum() and (forced[0].isalnum() or forced[0] == "_")
+        # In `"say "hi""` the second quotation mark only seems to end the string.
+        inner_quote = self._written.endswith(' "') and forced[0] in ",}"
+        return not inside_word and not inner_quote
+
+    def _start(self, lark: str) -> None:
+        matcher = LLMatcher(byte_tokenizer(), lark, log_level=0)
+        self._matcher = None if matcher.is_error() else matcher
+        self._written = ""
+
+    def _consume(self, text: str) -> str:
+        """Return what the grammar rejected."""
+        while self._matcher is not None and text:
+            data = text.encode()
+            taken = data[: self._matcher.try_consume_tokens(list(data))].decode(errors="ignore")
+            self._written += taken
+            text = text[len(taken) :]
+            if self._matcher.is_error():
+                self._matcher = None
+            elif not self._matcher.is_accepting():
+                break
+            else:
+                self._matcher = None
+                self._on_complete()
+        return text
+
+    def _on_complete(self) -> None:
+        pass
+
+
+class ReplySteering(Steering):
+    """For a `response_format`."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self._may_replace_words = True
+        self._start(grammar.reply_grammar(schema))
+
+
+class CallSteering(Steering):
+    def __init__(self, tools: Toolset, style: Style) -> None:
+        super().__init__()
+        self._tools = tools
+        self._style = style
+        self._head = ""  # set while a name is being written
+        self._recent = ""
+
+    def demand_call(self) -> str:
+        """Begin a call that the request requires, and return its forced start."""
+        self._start_head(self._style.head)
+        start = self._style.head.rstrip("=")
+        if len(self._tools.callable) == 1:  # the client chose the name, not the host
+            start = self._style.head + self._tools.callable[0] + self._style.name_end
+        return self.follow(start) or start
+
+    def watch(self, text: str) -> None:
+        """Take text from outside any call, before `follow` does, in case it begins one."""
+        if self._matcher is not None:
+            return
+        trigger, before = self._style.trigger, self._recent
+        self._recent = (before + text)[-len(trigger) :]
+        position = (before + text).find(trigger, max(0, len(before) - len(trigger) + 1))
+        if position >= 0:
+            self._recent = ""
+            self._start_head((before + text)[len(before) : position] + self._style.head)
+            self._consume(before[position:])
+
+    def _start_head(self, head: str) -> None:
+        self._start(grammar.head_grammar(head, self._style))
+        self._head = head
+
+    def _on_complete(self) -> None:
+        if self._head:
+            name, self._head = self._written[len(self._head) : -1], ""
+            if (tool := self._tools.resolve(name)) and tool in self._tools.callable:
+                self._start(grammar.arguments_grammar(self._tools.schemas[tool], self._style))
+        elif self._written.endswith(grammar.NEXT_IN_LIST):
+            self._start_head(' {"name": "')

@@ -1,0 +1,46 @@
+"""The call form that a model is taught, for writing past calls and for steering new ones."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rkagent_server.conversation import ToolCall
+
+
+@dataclass(frozen=True)
+class Style:
+    syntax: Literal["json", "xml", "gemma"]
+    trigger: str  # once the model has written this, it has chosen to call
+    head: str  # all that comes before the name
+    name_end: str
+    tail: str  # all that comes after the arguments
+    arguments_key: str = "arguments"
+    listed: bool = False  # several calls share one pair of tags
+
+
+JSON_TAGS = Style("json", "<tool_call", '<tool_call>\n{"name": "', '"', "\n</tool_call>")
+JSON_LIST = Style("json", "<tool_call", '<tool_call>[{"name": "', '"', "]</tool_call>", listed=True)
+PHI_LIST = Style(
+    "json", "<|tool_call|>", '<|tool_call|>[{"name": "', '"', "]<|/tool_call|>", listed=True
+)
+BARE_JSON = Style("json", '{"name":', '{"name": "', '"', "", arguments_key="parameters")
+XML = Style("xml", "<tool_call", "<tool_call>\n<function=", ">", "</function>\n</tool_call>")
+GEMMA = Style("gemma", "<|tool_call>", "<|tool_call>call:", "{", "<tool_call|>")
+
+BY_NAME = {"json_tags": JSON_TAGS, "json_list": JSON_LIST}
+
+
+def call_json(call: ToolCall, arguments_key: str = "arguments") -> str:
+    return json.dumps({"name": call.name, arguments_key: call.arguments}, ensure_ascii=False)
+
+
+def write_calls(calls: Sequence[ToolCall], style: Style | None) -> str:
+    """For templates that cannot write past calls. Those that lack a JSON form get Qwen's."""
+    if style is None or style.syntax != "json":
+        style = JSON_TAGS
+    opener = style.head.removesuffix('{"name": "')
+    written = [call_json(call, style.arguments_key) for call in calls]
+    if style.listed:
+        return opener + ", ".join(written) + style.tail
+    return "\n".join(opener + call + style.tail for call in written)

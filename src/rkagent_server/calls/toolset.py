@@ -1,0 +1,126 @@
+"""The tools of one request, and the check that every emitted call passes."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from rkagent_server.calls.coercion import coerce, types_of
+from rkagent_server.calls.literals import read_literal
+from rkagent_server.calls.names import closest_name
+from rkagent_server.conversation import Json, Tool, ToolCall
+from rkagent_server.errors import BadRequest
+from rkagent_server.schemas import Schema
+
+_CACHED_SCHEMA_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A call as the model wrote it, not yet checked."""
+
+    name: str
+    arguments: Any
+    strays: Json = field(default_factory=dict)  # members written beside the arguments
+    positional: tuple[Any, ...] = ()
+    mended: bool = False  # its punctuation needed repair
+
+
+class InvalidCall(ValueError):
+    """The message is for the model."""
+
+
+def compile_schema(schema: Json, param: str) -> Schema:
+    text = json.dumps(schema)
+    try:
+        return _cached_schema(text) if len(text) <= _CACHED_SCHEMA_BYTES else Schema(schema)
+    except ValueError as error:
+        raise BadRequest(
+            f"{param} is not a usable JSON Schema: {error}", param=param, code="invalid_schema"
+        ) from None
+
+
+@lru_cache(maxsize=128)
+def _cached_schema(text: str) -> Schema:
+    return Schema(json.loads(text))
+
+
+def single_string_parameter(parameters: Json) -> str | None:
+    properties = parameters.get("properties") or {}
+    if len(properties) != 1:
+        return None
+    [(name, child)] = properties.items()
+    return name if isinstance(child, dict) and child.get("type") == "string" else None
+
+
+class Toolset:
+    def __init__(
+        self,
+        tools: Sequence[Tool] = (),
+        allowed: Collection[str] | None = None,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        """`allowed` names the tools that may be called now; None allows all."""
+        self.schemas = {
+            tool.name: compile_schema(tool.parameters, f"tools[{index}].function.parameters")
+            for index, tool in enumerate(tools)
+        }
+        for index, (name, schema) in enumerate(self.schemas.items()):
+            if "object" not in (types_of(schema.resolve(schema.root)) or {"object"}):
+                raise BadRequest(
+                    f"The parameters of {name} must be a schema of type object.",
+                    param=f"tools[{index}].function.parameters",
+                    code="invalid_schema",
+                )
+        self.callable = [name for name in self.schemas if allowed is None or name in allowed]
+        self._aliases = aliases or {}
+
+    def resolve(self, written: str) -> str | None:
+        """The offered tool that a name stands for."""
+        if written not in self.schemas and self._aliases.get(written) in self.schemas:
+            return self._aliases[written]
+        return closest_name(written, self.schemas)
+
+    def require_callable(self, written: str) -> str:
+        name = self.resolve(written)
+        if name is not None and name in self.callable:
+            return name
+        if not self.callable:
+            raise InvalidCall("no tool may be called now")
+        if name is not None:
+            raise InvalidCall(f"only {', '.join(self.callable)} may be called now")
+        raise InvalidCall(f"there is no tool named {written[:80]!r}")
+
+    def check(self, draft: Draft) -> ToolCall:
+        name = self.require_callable(draft.name)
+        schema = self.schemas[name]
+        try:
+            arguments = _gather(draft, schema.resolve(schema.root).get("properties", {}))
+            coerced = coerce(arguments, schema.root, schema)
+        except (ValueError, RecursionError) as error:
+            raise InvalidCall(f"the arguments of {name} cannot be read: {error}") from None
+        # The coerced form comes first: a key in another case and 5.0 for 5 are valid as
+        # written, yet break the client's function.
+        problem = schema.problem(coerced)
+        if problem is None and isinstance(coerced, dict):
+            return ToolCall(name, coerced)
+        if schema.problem(arguments) is None:
+            return ToolCall(name, arguments)
+        raise InvalidCall(f"the arguments of {name} are wrong: {problem}")
+
+
+def _gather(draft: Draft, properties: Json) -> Json:
+    arguments = draft.arguments
+    if isinstance(arguments, str) and arguments.strip():
+        arguments = read_literal(arguments)
+    if arguments in (None, "", []):
+        arguments = {}
+    if not isinstance(arguments, dict):
+        raise ValueError("they are not an object")
+    misplaced = {key: value for key, value in draft.strays.items() if key in properties}
+    if draft.positional:
+        if len(draft.positional) > 1 or len(properties) != 1 or arguments:
+            raise ValueError("each needs its name")
+        misplaced = dict(zip(properties, draft.positional, strict=True))
+    return {**misplaced, **arguments}

@@ -1,0 +1,102 @@
+"""The answer of one attempt, thinking aside: words and checked calls, or what was wrong."""
+
+from collections.abc import Callable
+
+from rkagent_server.calls.parser import CallParser, Malformed, Piece, State
+from rkagent_server.calls.toolset import Draft, InvalidCall, Toolset
+from rkagent_server.chat.json_reply import JsonReply
+from rkagent_server.chat.outlet import Outlet
+from rkagent_server.chat.plan import Plan
+from rkagent_server.chat.stops import StopFilter
+from rkagent_server.events import FinishReason
+from rkagent_server.prompt.turns import has_tool_history
+
+MAX_CALLS = 32
+
+
+class Answer:
+    def __init__(
+        self, plan: Plan, tools: Toolset, outlet: Outlet, on_repair: Callable[[], None]
+    ) -> None:
+        self.text = ""
+        self.problem: str | None = None
+        self._plan, self._tools, self._outlet, self._on_repair = plan, tools, outlet, on_repair
+        conversation = plan.conversation
+        untagged = bool(conversation.tools) or has_tool_history(conversation.messages)
+        self._parser = CallParser(tools, untagged=untagged) if plan.parses_calls else None
+        self._json = JsonReply(plan.reply_schema) if plan.reply_schema else None
+        # A client's stop string must not cut JSON short, which would then be mended.
+        stops = () if self._json or plan.call_required else conversation.stop
+        self._stops = StopFilter([*stops, *plan.model.format.end_markers])
+        self._most_calls = MAX_CALLS if conversation.parallel_calls else 1
+
+    @property
+    def outside_call(self) -> bool:
+        return self._parser is None or self._parser.state is not State.BODY
+
+    @property
+    def has_all(self) -> bool:
+        """Whatever the model says next is not wanted."""
+        complete = self._json is not None and self._json.complete
+        return complete or self._outlet.calls >= self._most_calls
+
+    @property
+    def over(self) -> bool:
+        done = self._parser is not None and self._parser.state is State.DONE
+        return done or self._stops.stopped or self.problem is not None
+
+    def push(self, text: str) -> None:
+        self.text += text
+        self._take(self._parser.push(text) if self._parser else [text])
+
+    def finish(self, *, cut_off: bool) -> FinishReason:
+        cut_off = cut_off and not self.has_all and not self.over
+        inside_call = self._parser is not None and self._parser.state in (State.OPENED, State.BODY)
+        if self._parser is not None:
+            self._take(self._parser.finish(cut_off=cut_off))
+        if not self._outlet.calls:
+            self._say(self._stops.flush())
+        if self._outlet.calls:
+            return "length" if cut_off and inside_call else "tool_calls"
+        if cut_off and self._json is not None:
+            self._outlet.say(self._json.text)
+        elif not cut_off and self.problem is None:
+            self._finish_words()
+        return "length" if cut_off else "stop"
+
+    def _finish_words(self) -> None:
+        if self._plan.call_required:
+            self.problem = "the reply must be a tool call"
+        elif self._json is not None:
+            try:
+                self._outlet.say(self._json.valid_text())
+            except ValueError as error:
+                self.problem = str(error)
+
+    def _take(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if self.problem is not None or self._stops.stopped or self.has_all:
+                return
+            if isinstance(piece, str):
+                self._say(self._stops.push(piece))
+            elif isinstance(piece, Malformed):
+                self.problem = piece.problem
+            else:
+                self._say(self._stops.flush())
+                self._call(piece)
+
+    def _say(self, words: str) -> None:
+        if self._json is not None:
+            self._json.push(words)
+        elif not self._plan.call_required:
+            self._outlet.say(words)
+
+    def _call(self, draft: Draft) -> None:
+        try:
+            call = self._tools.check(draft)
+        except InvalidCall as error:
+            self.problem = str(error)
+            return
+        if draft.mended or (call.name, call.arguments) != (draft.name, draft.arguments):
+            self._on_repair()
+        self._outlet.call(call)

@@ -1,0 +1,113 @@
+"""One try at a reply: what is done with each token, inside the runtime's callback."""
+
+import time
+
+from rkagent_server.calls.markers import THOUGHT_CLOSERS
+from rkagent_server.calls.steering import CallSteering, Steering
+from rkagent_server.chat.answer import Answer
+from rkagent_server.chat.model import ChatModel
+from rkagent_server.chat.outlet import Outlet
+from rkagent_server.chat.repetition import LoopDetector
+from rkagent_server.chat.thoughts import ThoughtSplitter
+from rkagent_server.engine.backend import Flow, Token, Verdict
+from rkagent_server.events import FinishReason
+
+
+class Attempt:
+    def __init__(
+        self,
+        model: ChatModel,
+        answer: Answer,
+        outlet: Outlet,
+        steering: Steering | None,
+        *,
+        in_thought: bool,
+        thinking_budget: int,
+        call_due: bool = False,
+        start: str = "",
+    ) -> None:
+        """`start` is what the prompt has written of the answer. `call_due` forces a call."""
+        self.answer = answer
+        self.first_token_at: float | None = None
+        self.thought = ""  # as the model wrote it, to go on from when the run cannot be paused
+        self.thought_tokens = 0
+        self.thought_cut = False
+        self._model, self._outlet, self._steering = model, outlet, steering
+        self._thoughts = ThoughtSplitter(opened=in_thought)
+        self._thinking_budget, self._call_due = thinking_budget, call_due
+        self._loop = LoopDetector()
+        self._ended = self._looping = self._inside_character = False
+        if start:
+            answer.push(self._thoughts.push(start)[1])
+
+    def on_token(self, token: Token) -> Verdict:
+        if self.first_token_at is None:
+            self.first_token_at = time.monotonic()
+            self._outlet.accept()
+        if self._ended:
+            return Flow.STOP  # runtime 1.3.0 can miss EOS
+        if token.is_end or token.text in self._model.format.end_markers:
+            self._ended = True
+            return Flow.GO  # the run ends by itself, which costs less than stopping it
+        # Part of this token's text is already in the cache, so a splice would write it twice.
+        whole, self._inside_character = not self._inside_character, not token.text
+        if self.answer.has_all:
+            return Flow.STOP
+        was_thinking = self._thoughts.thinking
+        reasoning, text = self._thoughts.push(token.text)
+        self._outlet.think(reasoning)
+        looping = bool(token.text) and self._loop.repeats(token.text)
+        if was_thinking or self._thoughts.thinking:
+            self.thought += token.text
+            self.thought_tokens += 1
+        if self._thoughts.thinking:
+            return self._in_thought(token, whole, looping)
+        self._looping = looping
+        return self._in_answer(token, text, whole) if text else Flow.GO
+
+    def finish(self, *, truncated: bool) -> FinishReason:
+        reasoning, text = self._thoughts.flush()
+        self._outlet.think(reasoning)
+        self.answer.push(text)
+        return self.answer.finish(cut_off=self._looping or (truncated and not self._ended))
+
+    @property
+    def unanswered(self) -> bool:
+        """The model ended its turn inside its thought, or was stopped there."""
+        return self._thoughts.thinking and (self._ended or self.thought_cut)
+
+    @property
+    def thought_closer(self) -> str:
+        return self._thoughts.closer
+
+    def _in_thought(self, token: Token, whole: bool, looping: bool) -> Verdict:
+        if not (whole and token.text and (looping or self.thought_tokens >= self._thinking_budget)):
+            return Flow.GO
+        if not self._model.steering:
+            self.thought_cut = True
+            return Flow.STOP
+        self._outlet.think(self._thoughts.push(self._thoughts.closer)[0])
+        self._loop = LoopDetector()
+        return self._model.splice(token.text + self._thoughts.closer)
+
+    def _in_answer(self, token: Token, text: str, whole: bool) -> Verdict:
+        if text.strip() in THOUGHT_CLOSERS and self.answer.outside_call:
+            return Flow.GO  # a model whose thought was closed for it may close it again
+        replacement = self._steer(text, may_pause=whole and token.text.endswith(text))
+        self.answer.push(text if replacement is None else replacement)
+        if self.answer.over or self._looping:
+            return Flow.STOP
+        if replacement is not None:
+            return self._model.splice(token.text.removesuffix(text) + replacement)
+        # After JSON, EOS is next. After a call, its closing tags would cost several tokens more.
+        return Flow.STOP if self.answer.has_all and self._outlet.calls else Flow.GO
+
+    def _steer(self, text: str, *, may_pause: bool) -> str | None:
+        steering = self._steering
+        if isinstance(steering, CallSteering):
+            due, self._call_due = self._call_due, False
+            if due and may_pause:
+                return steering.demand_call()
+            if self.answer.outside_call:
+                steering.watch(text)
+        return steering.follow(text, may_pause=may_pause) if steering else None

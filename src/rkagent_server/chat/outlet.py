@@ -1,0 +1,58 @@
+"""What has gone to the client, over all attempts. It cannot be taken back."""
+
+from collections.abc import Callable
+
+from rkagent_server.conversation import ToolCall
+from rkagent_server.events import Accepted, Call, Event, Reasoning, Text
+
+_CALL_TAG = "<tool_call>"
+_BROKEN_TAG = "<tool_call\u200b>"
+
+
+class Outlet:
+    def __init__(self, put: Callable[[Event], None], accepted: Accepted) -> None:
+        self.accepted: Accepted | None = accepted  # until it has been sent
+        self.words = ""
+        self.calls = 0
+        self.guard_call_tag = False
+        self._put = put
+        self._earlier = ""  # the words of earlier attempts, while this one may be repeating them
+        self._echo = ""
+
+    def accept(self) -> None:
+        if self.accepted is not None:
+            self._put(self.accepted)
+            self.accepted = None
+
+    def begin_attempt(self) -> None:
+        self._earlier, self._echo = self.words.strip(), ""
+
+    def think(self, text: str) -> None:
+        if text:
+            self._put(Reasoning(text))
+
+    def say(self, text: str) -> None:
+        if self._earlier:
+            text = self._without_echo(text)
+        if not self.words:
+            text = text.lstrip()
+        if self.guard_call_tag:
+            # A client that looks for the tag in the text would run whatever follows it.
+            tail = self.words[1 - len(_CALL_TAG) :]
+            text = (tail + text).replace(_CALL_TAG, _BROKEN_TAG)[len(tail) :]
+        if text:
+            self.words += text
+            self._put(Text(text))
+
+    def call(self, call: ToolCall) -> None:
+        self.calls += 1
+        self._put(Call(call))
+
+    def _without_echo(self, text: str) -> str:
+        self._echo = (self._echo + text).lstrip()
+        if self._earlier.startswith(self._echo):
+            return ""
+        earlier, self._earlier = self._earlier, ""
+        if self._echo.startswith(earlier):
+            return self._echo[len(earlier) :] if self._echo[len(earlier) :].strip() else ""
+        return self._echo if self.words[-1].isspace() else "\n" + self._echo

@@ -1,0 +1,33 @@
+"""`rkagent`: the user's command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from rkagent_server import __version__
+from rkagent_server.cli import agent, bench, doctor
+
+INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rkagent", description="Act on a sentence, check a board, or time a server."
+    )
+    parser.add_argument("--version", action="version", version=f"rkagent {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (agent, doctor, bench):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return int(args.run(args))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,71 @@
+"""Find out, before the first request, what this runtime really does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rkagent_server.conversation import Prompt, Sampling
+from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Verdict
+from rkagent_server.errors import RunError
+
+# Most models answer with one token and EOS. On 1.2 only EOS ends a run with the cache intact.
+QUESTION = "What is 1+1? Reply with the digit only."
+_ONE_TOKEN = "2"  # in every vocabulary
+_SAMPLING = Sampling(max_tokens=8)
+_MOST_GAINED = 2  # a BOS, and SentencePiece's leading space
+
+Generate = Callable[[Prompt, Sampling, OnToken], RunStats]
+
+
+class TokenInputBroken(RunError):
+    pass
+
+
+@dataclass(frozen=True)
+class Traits:
+    reuses_prefix: bool = True
+    resumes: bool = False  # a paused run goes on from new input
+    text_gains_tokens: bool = False  # so a splice must be given as token ids
+    resume_keeps_prefix: bool = False
+
+
+def warm_up(generate: Generate, prompt: Prompt, *, try_pause: bool, reuse_expected: bool) -> Traits:
+    """Raise RunError when the model cannot generate at all."""
+    tokens: list[Token] = []
+
+    def collect(token: Token) -> Verdict:
+        tokens.append(token)
+        return Flow.GO
+
+    def reuses_after(previous: RunStats) -> tuple[bool | None, RunStats]:
+        if not previous.prompt_kept:
+            return None, previous
+        stats = generate(prompt, _SAMPLING, collect)
+        return (None if stats.cached_tokens is None else stats.cached_tokens > 0), stats
+
+    last = generate(prompt, _SAMPLING, collect)
+    if not tokens:
+        raise RunError("the model produced no token")
+    if prompt.ids is not None and len(tokens) > 1 and not any(token.id for token in tokens):
+        raise TokenInputBroken("token input yields only token 0")
+    supplied, survived = 0, None
+    if try_pause and (spliced := _splice_once(generate, prompt)) is not None:
+        supplied = spliced.supplied_tokens
+        survived, last = reuses_after(spliced)
+    reuses = survived or (reuses_after(last)[0] if not try_pause or supplied else None)
+    return Traits(
+        reuses_prefix=reuse_expected if reuses is None else reuses,
+        resumes=supplied > 0,
+        text_gains_tokens=supplied > 1,
+        resume_keeps_prefix=bool(survived),
+    )
+
+
+def _splice_once(generate: Generate, prompt: Prompt) -> RunStats | None:
+    """None unless the cache grew by just what was supplied."""
+    verdicts: list[Verdict] = [Splice(_ONE_TOKEN)]
+    try:
+        stats = generate(prompt, _SAMPLING, lambda token: verdicts.pop() if verdicts else Flow.GO)
+    except RunError:
+        return None
+    as_promised = stats.splices == 1 and 1 <= stats.supplied_tokens <= 1 + _MOST_GAINED
+    return stats if as_promised and stats.decoded_tokens > 1 else None

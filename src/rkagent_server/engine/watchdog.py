@@ -1,0 +1,107 @@
+"""Abort a run that makes no progress, and end the process if that does not help."""
+
+import faulthandler
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+logger = logging.getLogger(__name__)
+
+EXIT_HUNG = 70
+# A prefill delivers nothing and cannot be cut short, so this many prompt tokens earn one more
+# timeout: at the default, fifteen times what a 3B model is modelled to need.
+TOKENS_PER_TIMEOUT = 300
+_LONGEST_WAIT_AFTER_ABORT = 10.0
+
+
+@dataclass
+class Watched:
+    abort: Callable[[], None]
+    timeout: float
+    deadline: float
+    abort_at: float | None = None
+    stalled: bool = False
+
+    def progress(self) -> None:
+        """Takes no lock: it runs inside the callback, which an abort may be waiting for."""
+        if not self.stalled:
+            self.deadline = time.monotonic() + self.timeout
+
+
+class Watchdog:
+    def __init__(self, timeout: float, on_stall: Callable[[], None]) -> None:
+        self._timeout = timeout
+        self._on_stall = on_stall
+        self._changed = threading.Condition()
+        self._aborting = threading.Lock()
+        self._run: Watched | None = None
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    @property
+    def healthy(self) -> bool:
+        run = self._run
+        return run is None or not run.stalled
+
+    @contextmanager
+    def watching(self, abort: Callable[[], None], prompt_tokens: int) -> Iterator[Watched]:
+        allowance = self._timeout * (1 + prompt_tokens / TOKENS_PER_TIMEOUT)
+        run = Watched(abort, self._timeout, time.monotonic() + allowance)
+        self._set(run)
+        try:
+            yield run
+        finally:
+            with self._aborting:  # an abort that is under way must not reach the next run
+                self._set(None)
+
+    def abort_within(self, seconds: float) -> None:
+        """Abort the current run, unless it ends by itself first."""
+        with self._changed:
+            if self._run is not None and self._run.abort_at is None:
+                self._run.abort_at = time.monotonic() + seconds
+                self._changed.notify()
+
+    def _set(self, run: Watched | None) -> None:
+        with self._changed:
+            self._run = run
+            self._changed.notify()
+
+    def _watch(self) -> None:
+        while True:
+            run, overdue = self._wait()
+            if overdue and run.stalled:
+                logger.critical("The runtime did not return after an abort. Exiting.")
+                faulthandler.dump_traceback()
+                os._exit(EXIT_HUNG)
+            if overdue:
+                logger.error("The run has made no progress. Aborting it.")
+                run.stalled = True
+                run.deadline = time.monotonic() + min(self._timeout, _LONGEST_WAIT_AFTER_ABORT)
+                self._on_stall()
+            # On a thread of its own, because the abort itself may hang.
+            threading.Thread(target=self._abort, args=(run,), daemon=True).start()
+
+    def _wait(self) -> tuple[Watched, bool]:
+        """Until a run is overdue (True) or due for an abort (False)."""
+        with self._changed:
+            while True:
+                run, now = self._run, time.monotonic()
+                if run is None:
+                    self._changed.wait()
+                elif now >= run.deadline:
+                    return run, True
+                elif run.abort_at is not None and now >= run.abort_at:
+                    run.abort_at = None
+                    return run, False
+                else:
+                    # The first token brings the deadline forward, and nobody says so.
+                    wake = min(run.deadline, run.abort_at or run.deadline, now + run.timeout)
+                    self._changed.wait(wake - now)
+
+    def _abort(self, run: Watched) -> None:
+        with self._aborting:
+            if self._run is run:
+                run.abort()

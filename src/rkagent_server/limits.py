@@ -1,0 +1,15 @@
+"""The most that a client may send. Each is above real use; docs/api.md lists them."""
+
+BODY_BYTES = 2 * 2**20
+JSON_DEPTH = 64
+MESSAGES = 2048
+CALLS_IN_A_MESSAGE = 128
+PARTS_IN_A_MESSAGE = 1024
+TOOLS = 128
+SCHEMA_BYTES = 64 * 2**10
+ALL_TOOLS_BYTES = 256 * 2**10
+STOP_STRINGS = 16
+STOP_CHARACTERS = 256
+CONNECTIONS = 256
+SECONDS_TO_SEND = 30.0
+SECONDS_TO_READ = 60.0

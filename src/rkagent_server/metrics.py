@@ -1,0 +1,64 @@
+"""What /metrics reports."""
+
+from collections.abc import Callable
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from rkagent_server.events import Usage
+
+_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
+_TOKENS_A_SECOND = (1, 2, 3, 4, 5, 7, 10, 15, 25, 50, 100, 200, 500, 1000)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self.requests = self._counter("requests", "Requests for a reply", "route", "status")
+        self.replies = self._counter("replies", "Jobs by how they ended", "reason")
+        self.aborts = self._counter("aborts", "Runs cut short by a client that left")
+        self.repairs = self._counter("repairs", "Calls whose form was repaired")
+        self.bad_outputs = self._counter("bad_outputs", "Outputs that could not be used")
+        self.repeats = self._counter("repeats", "Requests answered from the repeat cache")
+        self.first_token = self._histogram(
+            "time_to_first_token_seconds", "From the request to the first token", _SECONDS
+        )
+        self._tokens = self._counter("tokens", "Tokens by kind", "kind")
+        self._decode_rate = self._histogram(
+            "decode_tokens_per_second", "Decoding rate of a reply", _TOKENS_A_SECOND
+        )
+        self._prefill_rate = self._histogram(
+            "prefill_tokens_per_second", "Rate at which a prompt was read", _TOKENS_A_SECOND
+        )
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        Gauge(f"rkagent_{name}", meaning, registry=self._registry).set_function(read)
+
+    def count_usage(self, usage: Usage) -> None:
+        self._tokens.labels("prompt").inc(usage.prompt_tokens)
+        self._tokens.labels("cached").inc(usage.cached_tokens)
+        self._tokens.labels("completion").inc(usage.completion_tokens)
+        self._tokens.labels("steered").inc(usage.steered_tokens)
+        if usage.completion_tokens > 1 and usage.completion_seconds > 0:
+            self._decode_rate.observe((usage.completion_tokens - 1) / usage.completion_seconds)
+        if usage.prompt_seconds > 0:
+            prefilled = usage.prompt_tokens - usage.cached_tokens
+            self._prefill_rate.observe(prefilled / usage.prompt_seconds)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"rkagent_{name}", meaning, labels, registry=self._registry)
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(f"rkagent_{name}", meaning, buckets=buckets, registry=self._registry)

@@ -1,0 +1,128 @@
+"""A model's template and tokenizer, from a folder of Hugging Face files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rkagent_server.conversation import Json, TemplateSource
+from rkagent_server.errors import LoadError
+from rkagent_server.textfiles import decode_text
+
+FILE_NAMES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+
+
+class FileTokenizer:
+    def __init__(self, path: Path, template: str) -> None:
+        from tokenizers import Tokenizer
+
+        text = _read(path)
+        try:
+            editable = Tokenizer.from_str(text)
+            editable.truncation = editable.padding = None
+            self._compiled = editable.compile()
+        except Exception as error:  # the library raises bare Exceptions
+            raise LoadError(f"{path} is not a usable tokenizer: {error}") from None
+        self.control_tokens = frozenset(
+            token.content
+            for token in self._compiled.added_tokens.values()
+            if token.special or (token.content.strip() and token.content in template)
+        )
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._compiled.encode(text, add_special_tokens=False).ids)
+
+    def adds(self, token: str) -> bool:
+        ids = self._compiled.encode("a").ids
+        return bool(token) and list(ids[:1]) == self.encode(token)
+
+
+def folder_beside(model: Path) -> Path | None:
+    """A folder named after the model comes first, so that several models can share a place."""
+    folders = (model.with_suffix(""), model.parent) if model.name else ()
+    return next((folder for folder in folders if _has_files(folder)), None)
+
+
+def named_folder(name: str) -> Path:
+    folder = _download(name.removeprefix("hf:")) if name.startswith("hf:") else Path(name)
+    folder = folder.expanduser()
+    folder = folder.parent if folder.name in FILE_NAMES else folder
+    if not _has_files(folder):
+        raise LoadError(f"--tokenizer {name} has none of {', '.join(FILE_NAMES)}.")
+    return folder
+
+
+def read_folder(folder: Path) -> TemplateSource:
+    config = _read_json(folder / "tokenizer_config.json")
+    jinja = _template(folder, config)
+    bos, eos = _token(config.get("bos_token")), _token(config.get("eos_token"))
+    tokenizer = None
+    adds_bos = bool(bos) and "bos_token" in jinja
+    if (folder / "tokenizer.json").exists():
+        tokenizer = FileTokenizer(folder / "tokenizer.json", jinja)
+        adds_bos = tokenizer.adds(bos)
+    if isinstance(config.get("add_bos_token"), bool):
+        adds_bos = config["add_bos_token"]
+    return TemplateSource(jinja, bos, (eos,) if eos else (), adds_bos, tokenizer)
+
+
+def _has_files(folder: Path) -> bool:
+    try:
+        return any((folder / name).is_file() for name in FILE_NAMES)
+    except OSError:
+        return False
+
+
+def _template(folder: Path, config: Json) -> str:
+    if (folder / "chat_template.jinja").exists():
+        return _read(folder / "chat_template.jinja")
+    template = _read_json(folder / "chat_template.json").get("chat_template")
+    template = template or config.get("chat_template") or ""
+    if isinstance(template, list):
+        named = {t.get("name"): t.get("template") for t in template if isinstance(t, dict)}
+        template = named.get("default") or next(iter(named.values()), "")
+    return str(template)
+
+
+def _token(entry: Any) -> str:
+    return str((entry.get("content") if isinstance(entry, dict) else entry) or "")
+
+
+def _read(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise LoadError(f"Cannot read {path}: {error}") from None
+
+
+def _read_json(path: Path) -> Json:
+    try:
+        value = json.loads(_read(path)) if path.exists() else {}
+    except ValueError as error:
+        raise LoadError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise LoadError(f"{path} is not a JSON object.")
+    return value
+
+
+def _download(repository: str) -> Path:
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise LoadError("--tokenizer hf:REPO needs huggingface-hub. Give a folder.") from None
+    failure = None
+    for offline in (True, False):  # a board is often offline after its first start
+        try:
+            folder = snapshot_download(
+                repository, allow_patterns=list(FILE_NAMES), local_files_only=offline
+            )
+        except Exception as error:  # the hub client has no common base for its errors
+            failure = error
+            continue
+        if not offline or (Path(folder) / "tokenizer.json").exists():
+            return Path(folder)
+    raise LoadError(f"Cannot fetch hf:{repository} (HF_ENDPOINT names a mirror): {failure}")

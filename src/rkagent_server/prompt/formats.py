@@ -1,0 +1,37 @@
+"""What `chat` needs from a way of writing prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from rkagent_server.calls.styles import Style
+from rkagent_server.conversation import Message, Prompt, Tokenizer, Tool
+from rkagent_server.prompt.estimates import Length
+
+# The host watches for these too, because runtime 1.3.0 can miss the end of a turn.
+COMMON_END_MARKERS = frozenset(
+    {
+        *("<|im_end|>", "<|im_start|>", "<|endoftext|>", "<|end|>", "<|eot_id|>", "<|eom_id|>"),
+        *("<|end_of_text|>", "<end_of_turn>", "<turn|>", "<｜end▁of▁sentence｜>", "<｜User｜>"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Rendered:
+    prompt: Prompt
+    length: Length
+    style: Style | None = None  # how this prompt teaches the model to call
+    in_thought: bool = False  # the prompt has opened a thought
+
+
+class ChatFormat(Protocol):
+    description: str
+    end_markers: frozenset[str]
+    tokenizer: Tokenizer | None
+    raw: bool  # the host writes the whole prompt, and so may start or continue the model's turn
+
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, start: str = ""
+    ) -> Rendered:
+        """`start` begins the model's turn for it. Raise BadRequest if the template refuses."""

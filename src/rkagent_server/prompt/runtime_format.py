@@ -1,0 +1,53 @@
+"""Prompts for the runtime's own template, which wraps its input as one user turn."""
+
+import json
+from collections.abc import Sequence
+
+from rkagent_server.conversation import Message, Prompt, RuntimeTurn, Tokenizer, Tool
+from rkagent_server.prompt import turns
+from rkagent_server.prompt.escaping import Escaper
+from rkagent_server.prompt.estimates import estimate
+from rkagent_server.prompt.formats import COMMON_END_MARKERS, Rendered
+
+_SPEAKERS = {"system": "System", "user": "User", "assistant": "Assistant", "tool": "Tool"}
+_TEMPLATE_TOKENS = 40
+_TOOL_TEMPLATE_TOKENS = 120
+
+
+class RuntimeFormat:
+    description = "the runtime's own template"
+    end_markers = COMMON_END_MARKERS
+    tokenizer: Tokenizer | None = None
+    raw = False
+
+    def __init__(self, *, always_thinks: bool = False) -> None:
+        self._always_thinks = always_thinks
+        self._escaper = Escaper()
+
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, start: str = ""
+    ) -> Rendered:
+        system, rest = turns.split_system([self._escaper.message(m) for m in messages])
+        turn = RuntimeTurn(thinking)
+        if tools:
+            listed = [turns.tool_json(self._escaper.tool(tool)) for tool in tools]
+            turn = RuntimeTurn(thinking, system, json.dumps(listed, ensure_ascii=False))
+        elif system:
+            rest = [Message("system", system), *rest]
+        text = _transcript(rest)
+        length = estimate(turn.system + turn.tools_json + text)
+        extra = _TEMPLATE_TOKENS + (_TOOL_TEMPLATE_TOKENS if tools else 0)
+        length = length._replace(likely=length.likely + extra, most=length.most + extra)
+        prompt = Prompt(text, longest=length.most, turn=turn)
+        return Rendered(prompt, length, in_thought=self._always_thinks)
+
+
+def _transcript(messages: list[Message]) -> str:
+    if [message.role for message in messages] == ["user"]:
+        return messages[0].content or " "
+    # Further lines are indented, so that no text can pose as another speaker.
+    lines = [
+        f"{_SPEAKERS[m.role]}: " + turns.in_words(m, None).content.replace("\n", "\n ")
+        for m in messages
+    ]
+    return "\n".join(["Write the Assistant's next reply in this conversation.", "", *lines])

@@ -1,0 +1,86 @@
+"""Choose the template and the kind of input, as `--template`, `--tokenizer` and `--input` say."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rkagent_server.conversation import TemplateSource
+from rkagent_server.errors import LoadError
+from rkagent_server.prompt import builtin, files
+from rkagent_server.prompt.formats import ChatFormat
+from rkagent_server.prompt.raw_format import RawFormat
+from rkagent_server.prompt.runtime_format import RuntimeFormat
+
+_WRONG_BUILT_IN_TOKENIZER = (builtin.QWEN35, builtin.GEMMA4)
+
+
+@dataclass(frozen=True)
+class Selection:
+    format: ChatFormat
+    family: str | None
+    warnings: tuple[str, ...] = ()
+
+
+def select_format(
+    model: Path,
+    template: str = "auto",
+    tokenizer: str | None = None,
+    input_kind: str = "auto",
+    embedded: TemplateSource | None = None,
+) -> Selection:
+    """`embedded` is what a GGUF file carries. It comes before files that merely lie beside it."""
+    if template not in ("auto", "runtime", *builtin.NAMES):
+        choices = ", ".join(("auto", "runtime", *builtin.NAMES))
+        raise LoadError(f"There is no template named {template!r}. Choose from {choices}.")
+    if template == "runtime":
+        return runtime_selection(builtin.family_of(model.name))
+    source, origin = _own_source(model, tokenizer, embedded)
+    family = builtin.family_of(model.name, source.jinja) if template == "auto" else template
+    description = f"the model's own template, from {origin}"
+    if template != "auto" or not source.jinja:
+        if family is None or family not in builtin.NAMES:
+            return runtime_selection(family)
+        source = replace(builtin.builtin_source(family), tokenizer=source.tokenizer)
+        description = f"the built-in {family} format"
+    if input_kind == "tokens" and source.tokenizer is None:
+        raise LoadError("--input tokens needs a tokenizer.json beside the model, or --tokenizer.")
+    needs_ids = embedded is None and family in _WRONG_BUILT_IN_TOKENIZER
+    send_ids = input_kind == "tokens" or (
+        input_kind == "auto" and needs_ids and source.tokenizer is not None
+    )
+    description += ", sent as token ids" if send_ids else ", sent as text"
+    warnings = _tokenizer_warning(family) if needs_ids and source.tokenizer is None else ()
+    return Selection(RawFormat(source, description, send_ids=send_ids), family, warnings)
+
+
+def runtime_selection(family: str | None) -> Selection:
+    chat_format = RuntimeFormat(always_thinks=family == builtin.R1)
+    return Selection(chat_format, family, _tokenizer_warning(family))
+
+
+def describe_template(model: Path, template: str, tokenizer: str | None) -> tuple[str, list[str]]:
+    """Which template the daemon would use, and what it would warn about."""
+    selection = select_format(model, template, tokenizer)
+    return selection.format.description, list(selection.warnings)
+
+
+def _own_source(
+    model: Path, tokenizer: str | None, embedded: TemplateSource | None
+) -> tuple[TemplateSource, str]:
+    if tokenizer is None and embedded is not None:
+        return embedded, "the GGUF file"
+    folder = files.named_folder(tokenizer) if tokenizer else files.folder_beside(model)
+    if folder is None:
+        return TemplateSource(""), ""
+    source = files.read_folder(folder)
+    if embedded is not None:
+        source = replace(embedded, jinja=source.jinja or embedded.jinja)
+    return source, str(folder)
+
+
+def _tokenizer_warning(family: str | None) -> tuple[str, ...]:
+    if family not in _WRONG_BUILT_IN_TOKENIZER:
+        return ()
+    return (
+        f"The runtime's built-in tokenizer is wrong for {family}, so replies will be worse. Put "
+        "the model's tokenizer.json and chat template beside it, or give --tokenizer.",
+    )

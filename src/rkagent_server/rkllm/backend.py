@@ -1,0 +1,199 @@
+"""The Backend on librkllmrt.so."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rkagent_server.conversation import Prompt, RuntimeTurn, Sampling
+from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats
+from rkagent_server.engine.warmup import Traits
+from rkagent_server.errors import ContextOverflow, LoadError, RunError
+from rkagent_server.rkllm.handle import Handle
+from rkagent_server.rkllm.library import find_library, identify
+from rkagent_server.rkllm.log import LogSource, explain_failure
+from rkagent_server.rkllm.run import CONTEXT_MARGIN, Run
+
+logger = logging.getLogger(__name__)
+
+# Where a pause cannot measure the prompt, a reply is cut at this length sooner than pay for a
+# run that does.
+_ROOM_WORTH_MEASURING = 512
+
+
+class RkllmBackend:
+    def __init__(
+        self,
+        model: Path,
+        library: Path | None,
+        runtime_version: str | None,
+        *,
+        context: int,
+        sampling: Sampling,
+        raw: bool,
+        skip_special: bool,
+        log: LogSource,
+    ) -> None:
+        """On 1.2, `sampling` holds for every run."""
+        self.traits = Traits()  # what the warm-up found; until then no pause is relied on
+        self._model, self._library, self._runtime_version = model, library, runtime_version
+        self._context, self._sampling = context, sampling
+        self._skip_special, self._log = skip_special, log
+        self._handle: Handle | None = None
+        self._native_limit = False
+        self._tools = ("", "")
+        self._run: Run | None = None
+        self._saving = False
+        self._raw_mode_pending = raw
+
+    def load(self) -> ModelInfo:
+        runtime = identify(find_library(self._library), self._runtime_version)
+        self._handle = handle = Handle(
+            runtime,
+            self._model,
+            context=self._context,
+            sampling=self._sampling,
+            skip_special=self._skip_special,
+            log=self._log,
+        )
+        self._native_limit = runtime.abi != "1.2"
+        try:
+            file = self._model.stat()
+        except OSError as error:
+            raise LoadError(f"Cannot read {self._model}: {error.strerror}.") from None
+        identity = (self._model.name, file.st_size, file.st_mtime_ns, runtime.version)
+        return ModelInfo(
+            name=self._model.stem,
+            context=handle.context,
+            runtime=f"librkllmrt {runtime.version}",
+            fingerprint=hashlib.sha256(ascii((identity, handle.context)).encode()).hexdigest(),
+            per_request_sampling=self._native_limit,
+        )
+
+    def load_complaint(self) -> str:
+        """Init can seem to succeed on a model that it rejected. Its log then says why."""
+        lines = self._loaded().load_log
+        return explain_failure(lines) if any(line.startswith("E ") for line in lines) else ""
+
+    def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
+        handle = self._loaded()
+        self._prepare(prompt.turn or RuntimeTurn())
+        room = handle.context - CONTEXT_MARGIN - prompt.longest
+        unmeasurable = prompt.ids is None and not self._pauses_cleanly
+        if unmeasurable and room < min(sampling.max_tokens, _ROOM_WORTH_MEASURING):
+            stats = self._execute(prompt, replace(sampling, max_tokens=1), lambda token: Flow.GO)
+            prompt = replace(prompt, longest=stats.prompt_tokens)
+            if stats.prompt_tokens >= handle.context - CONTEXT_MARGIN:
+                raise ContextOverflow(stats.prompt_tokens, handle.context)
+        return self._execute(prompt, sampling, on_token)
+
+    def save(self, prefix: Prompt, path: Path) -> int:
+        handle = self._loaded()
+        delivered = 0
+
+        def end_at_once(token_id: int, text: str | None, waiting: bool) -> bool:
+            nonlocal delivered
+            delivered += 1
+            if delivered > 1 or not self._native_limit:
+                with suppress(RunError):
+                    handle.abort()
+            return False
+
+        one_token = replace(self._sampling, max_tokens=1)
+        self._log.take()
+        self._saving = True
+        try:
+            data = prefix.ids or prefix.text
+            result = handle.run(data, end_at_once, sampling=one_token, save_to=path)
+        finally:
+            self._saving = False
+        size = handle.cache_size()
+        self._clear()
+        if not delivered or (result.failed and self._native_limit):
+            raise RunError(f"The run failed. {explain_failure(self._log.take())}")
+        return size - delivered + 1 if size and size >= delivered else prefix.longest
+
+    def restore(self, path: Path) -> None:
+        try:
+            self._loaded().load_cache(path)
+        except RunError:
+            self._clear()
+            raise
+
+    def abort(self) -> None:
+        if run := self._run:
+            run.abort()
+        if self._saving and (handle := self._handle):
+            with suppress(RunError):
+                handle.abort()
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            try:
+                handle.close()
+            except RunError as error:
+                logger.warning("%s", error)
+
+    @property
+    def _pauses_cleanly(self) -> bool:
+        return self.traits.resumes and not self.traits.text_gains_tokens
+
+    def _loaded(self) -> Handle:
+        if self._handle is None:
+            raise RunError("The model is not loaded.")
+        return self._handle
+
+    def _prepare(self, turn: RuntimeTurn) -> None:
+        handle = self._loaded()
+        if self._raw_mode_pending:  # here and not in `load`, so that a refusal fails the warm-up
+            handle.enter_raw_mode()
+            self._raw_mode_pending = False
+        tools = (turn.system, turn.tools_json)
+        if tools != self._tools:
+            self._tools = ("?", "?")  # unknown, should the call fail
+            if turn.tools_json:
+                handle.set_tools(*tools)
+            else:
+                handle.reset_template()
+            self._tools = tools
+
+    def _execute(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
+        keeps_prefix = self._pauses_cleanly and self.traits.resume_keeps_prefix
+        self._run = run = Run(
+            self._loaded(),
+            self._log,
+            prompt,
+            sampling,
+            on_token,
+            native_limit=self._native_limit,
+            may_measure=self._pauses_cleanly,
+            stop_by_pause=self._native_limit and keeps_prefix,
+        )
+        try:
+            stats = run.execute()
+        except ContextOverflow:
+            raise
+        except BaseException:
+            self._clear(maybe_paused=run.left_paused)
+            raise
+        if run.aborted:
+            self._clear()
+        return stats
+
+    def _clear(self, *, maybe_paused: bool = False) -> None:
+        """What the cache holds after an abort or a failure is unknown."""
+        handle = self._loaded()
+
+        def end_at_once(token_id: int, text: str | None, waiting: bool) -> bool:
+            handle.abort()
+            return False
+
+        if maybe_paused:  # or the next request would be appended to this one's reply
+            with suppress(RunError):
+                handle.run(".", end_at_once)
+        try:
+            handle.clear()
+        except RunError as error:
+            logger.warning("%s", error)

@@ -1,0 +1,74 @@
+"""Who may ask: the API key, and the checks that keep web pages out."""
+
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rkagent_server.routes.errors import error_response, refusal
+
+OPEN_PATHS = ("/", "/healthz", "/readyz")
+
+
+@dataclass(frozen=True)
+class Access:
+    key: str | None = None
+    on_loopback: bool = True
+    hosts: Collection[str] = ()
+    origins: Collection[str] = ()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def host_name(header: str) -> str:
+    name = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+    return name.lower().removesuffix(".")
+
+
+class RefuseForeignPages:
+    """A page can send a POST anywhere, and by DNS rebinding can read loopback's answers too."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, access = Headers(scope=scope), self._access
+        host, origin = host_name(headers.get("host", "localhost")), headers.get("origin")
+        app = self._app
+        if access.on_loopback and not is_loopback(host) and host not in access.hosts:
+            message = f"The host {host[:100]!r} is refused. --allowed-host accepts it."
+            app = error_response(refusal(403, "host_not_allowed", message))
+        elif origin is not None and not {origin, "*"} & set(access.origins):
+            message = f"The origin {origin[:100]!r} is refused. --cors-origin accepts it."
+            app = error_response(refusal(403, "origin_not_allowed", message))
+        await app(scope, receive, send)
+
+
+class RequireKey:
+    def __init__(self, app: ASGIApp, key: str) -> None:
+        self._app = app
+        self._digest = hashlib.sha256(key.encode(errors="surrogateescape")).digest()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["path"] not in OPEN_PATHS and not self._has_key(Headers(scope=scope)):
+            message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
+            app = error_response(refusal(401, "invalid_api_key", message))
+        await app(scope, receive, send)
+
+    def _has_key(self, headers: Headers) -> bool:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = token if scheme.lower() == "bearer" else headers.get("x-api-key", "")
+        # Digests have one length, so that not even the key's length shows in the time.
+        digest = hashlib.sha256(given.strip().encode("latin-1")).digest()
+        return hmac.compare_digest(digest, self._digest)

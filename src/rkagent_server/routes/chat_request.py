@@ -1,0 +1,151 @@
+"""A request to /v1/chat/completions."""
+
+import json
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from rkagent_server import limits
+from rkagent_server.conversation import Conversation, Json, Message, Role
+from rkagent_server.errors import BadRequest
+from rkagent_server.routes import wire
+from rkagent_server.routes.wire import Wire, unsupported
+
+Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+class ChatToolCall(Wire):
+    id: str = ""
+    function: wire.PastCall
+
+
+class ChatMessage(Wire):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: wire.Content = ""
+    name: str = ""
+    tool_call_id: str = ""
+    tool_calls: list[ChatToolCall] = Field([], max_length=limits.CALLS_IN_A_MESSAGE)
+    function_call: wire.PastCall | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _result_as_text(cls, data: Any) -> Any:
+        """Hand-written clients send a tool's result as it is, not encoded."""
+        if isinstance(data, dict) and data.get("role") in ("tool", "function"):
+            content = data.get("content")
+            if not isinstance(content, str | None) and not _is_parts(content):
+                return {**data, "content": json.dumps(content, ensure_ascii=False)}
+        return data
+
+    def message(self, index: int) -> Message:
+        role, text = _ROLES[self.role], wire.text_of(self.content, f"messages[{index}].content")
+        if role == "tool":
+            return Message(role, text, call_id=self.tool_call_id, name=self.name)
+        calls = [past.function.call(past.id) for past in self.tool_calls]
+        calls += [self.function_call.call("")] if self.function_call else []
+        return Message(role, text, tuple(calls) if role == "assistant" else ())
+
+
+def _is_parts(content: Any) -> bool:
+    def is_part(item: Any) -> bool:
+        kind = item.get("type") if isinstance(item, dict) else None
+        return isinstance(kind, str) and kind in item
+
+    return isinstance(content, list) and any(map(is_part, content))
+
+
+class ChatTool(Wire):
+    type: Literal["function"] = "function"
+    function: wire.Function
+
+
+class Named(Wire):
+    name: str
+
+
+class NamedTool(Wire):
+    function: Named
+
+
+class AllowedTools(Wire):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[NamedTool] = Field(min_length=1, max_length=limits.TOOLS)
+
+
+class ChatToolChoice(Wire):
+    function: Named | None = None
+    allowed_tools: AllowedTools | None = None
+
+
+class JsonSchema(Wire):
+    definition: Json | None = Field(None, alias="schema")
+
+
+class ResponseFormat(JsonSchema):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: JsonSchema | None = None
+
+
+class ChatRequest(wire.Generation):
+    messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES)
+    max_tokens: wire.MaxTokens | None = None
+    max_completion_tokens: wire.MaxTokens | None = None
+    stop: Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS)] = ""
+    stream_options: wire.StreamOptions | None = None
+    tools: list[ChatTool] = Field([], max_length=limits.TOOLS)
+    tool_choice: wire.ChoiceMode | ChatToolChoice = "auto"
+    response_format: ResponseFormat | None = None
+    n: int = Field(1, ge=1)
+    logprobs: bool = False
+    logit_bias: Json = Field(default_factory=dict)
+    modalities: list[str] = Field(default_factory=list)
+    functions: list[Any] = Field(default_factory=list)
+
+    def conversation(self, defaults: wire.Defaults) -> Conversation:
+        self._refuse_unsupported()
+        conversation = self.start(
+            [message.message(index) for index, message in enumerate(self.messages)],
+            defaults,
+            max_completion_tokens=self.max_completion_tokens,
+            max_tokens=self.max_tokens,
+        )
+        if defaults.calls_as_text:  # such a client runs only the first call
+            conversation = replace(conversation, parallel_calls=bool(self.parallel_tool_calls))
+        if form := self.response_format:
+            schema = (form.json_schema or form).definition
+            schema = wire.reply_schema(form.type, schema, "response_format")
+            conversation = replace(conversation, reply_schema=schema)
+        stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
+        tools = [tool.function.tool() for tool in self.tools]
+        return wire.with_tools(replace(conversation, stop=stop), tools, *self._choice())
+
+    def _choice(self) -> tuple[wire.ChoiceMode, list[str]]:
+        choice = self.tool_choice
+        if isinstance(choice, str):
+            return choice, []
+        if choice.function:
+            return "required", [choice.function.name]
+        if allowed := choice.allowed_tools:
+            return allowed.mode, [tool.function.name for tool in allowed.tools]
+        raise BadRequest("tool_choice must name a function.", param="tool_choice")
+
+    def _refuse_unsupported(self) -> None:
+        if self.n > 1:
+            raise unsupported("n", "a request gets one choice, so send it several times")
+        if self.logprobs:
+            raise unsupported("logprobs", "the NPU runtime gives no probabilities")
+        if self.logit_bias:
+            raise unsupported("logit_bias", "the NPU runtime has no such control")
+        if set(self.modalities) - {"text"}:
+            raise unsupported("modalities", "the model writes only text")
+        if self.functions:
+            raise unsupported("functions", "send them as tools")

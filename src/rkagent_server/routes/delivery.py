@@ -1,0 +1,101 @@
+"""Carry a ticket's events to the client, and abort the job when the client leaves."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from sse_starlette.sse import EventSourceResponse, SendTimeoutError
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from rkagent_server import limits
+from rkagent_server.engine.ticket import Ticket
+from rkagent_server.errors import ApiError
+from rkagent_server.events import Accepted, Event, Finish
+from rkagent_server.routes.encoding import Encoder
+
+T = TypeVar("T")
+
+KEEP_ALIVE = 5.0
+# A prompt that may not fit gets a real 400 if the runtime refuses it within this time. After it,
+# the headers go out so that the client does not give up, and a refusal comes as an event.
+HEADER_DEADLINE = 10.0
+TRIMMED_HEADER = "X-Trimmed-Messages"
+
+
+class _Stream(EventSourceResponse):
+    def __init__(self, ticket: Ticket, encoder: Encoder, headers: dict[str, str]) -> None:
+        super().__init__(
+            _chunks(ticket, encoder),
+            headers=headers,
+            ping=0,
+            sep="\n",
+            send_timeout=limits.SECONDS_TO_READ,
+        )
+        self._ticket = ticket
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with suppress(SendTimeoutError):
+                await super().__call__(scope, receive, send)
+        finally:
+            self._ticket.close()
+
+
+async def deliver(request: Request, ticket: Ticket, encoder: Encoder, *, stream: bool) -> Response:
+    """Raise ApiError while no header has gone out, or ClientDisconnect."""
+    try:
+        if stream:
+            first = await ticket.next(0) or await _unless_gone(
+                request, ticket.next(HEADER_DEADLINE)
+            )
+            return _Stream(ticket, encoder, _headers(first))
+        events = await _unless_gone(request, _collect(ticket))
+    except BaseException:
+        ticket.close()
+        raise
+    return JSONResponse(encoder.fold(events), headers=_headers(events[0]))
+
+
+def error_stream(encoder: Encoder, error: ApiError) -> Response:
+    return Response(b"".join(encoder.fail(error)), media_type="text/event-stream")
+
+
+def _headers(first: Event | None) -> dict[str, str]:
+    dropped = first.dropped_messages if isinstance(first, Accepted) else 0
+    return {TRIMMED_HEADER: str(dropped)} if dropped else {}
+
+
+async def _chunks(ticket: Ticket, encoder: Encoder) -> AsyncIterator[bytes]:
+    yield b"".join(encoder.start())
+    event = None
+    try:
+        while not isinstance(event, Finish):
+            event = await ticket.next(KEEP_ALIVE)
+            if data := b"".join(encoder.encode(event) if event else encoder.keep_alive()):
+                yield data
+    except ApiError as error:
+        yield b"".join(encoder.fail(error))
+
+
+async def _collect(ticket: Ticket) -> list[Event]:
+    events: list[Event] = []
+    while not (events and isinstance(events[-1], Finish)):
+        if event := await ticket.next():
+            events.append(event)
+    return events
+
+
+async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Starlette never cancels a handler that does not stream. The body has been read by now."""
+    working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

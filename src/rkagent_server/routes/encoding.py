@@ -1,0 +1,33 @@
+"""What every encoder of the event stream shares."""
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from rkagent_server.errors import ApiError
+from rkagent_server.events import Event
+
+# JSON allows these raw, but some clients split lines on them.
+_LINE_BREAKS = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
+
+
+class Encoder(Protocol):
+    """Each method but `fold` gives server-sent events."""
+
+    def start(self) -> Iterator[bytes]: ...
+    def encode(self, event: Event) -> Iterator[bytes]: ...
+    def keep_alive(self) -> Iterator[bytes]: ...
+    def fail(self, error: ApiError) -> Iterator[bytes]: ...
+    def fold(self, events: list[Event]) -> Mapping[str, Any]: ...
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def sse(data: Mapping[str, Any], event: str = "") -> bytes:
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    text = text if text.isascii() else text.translate(_LINE_BREAKS)
+    head = f"event: {event}\n" if event else ""
+    return f"{head}data: {text}\n\n".encode(errors="replace")

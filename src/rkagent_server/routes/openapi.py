@@ -1,0 +1,68 @@
+"""/openapi.json, from the models that the routes themselves use."""
+
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from rkagent_server import __version__
+from rkagent_server.conversation import Json
+from rkagent_server.routes import replies
+from rkagent_server.routes.chat_request import ChatRequest
+from rkagent_server.routes.responses_request import ResponsesRequest
+
+# Path, summary, request and reply.
+_ROUTES: tuple[tuple[str, str, Any, Any], ...] = (
+    ("/v1/chat/completions", "Reply to a conversation", ChatRequest, replies.ChatCompletion),
+    ("/v1/responses", "Reply to input items", ResponsesRequest, replies.ResponseObject),
+    ("/v1/models", "List the one model", None, replies.ModelList),
+    ("/v1/models/{id}", "The loaded model, under any name", None, replies.Model),
+    ("/", "The same as /healthz", None, replies.Health),
+    ("/healthz", "The daemon's state; always 200", None, replies.Health),
+    ("/readyz", "503 until the model is ready", None, replies.Health),
+    ("/metrics", "Prometheus metrics", None, None),
+)
+
+
+@cache
+def document() -> Json:
+    models = {replies.ErrorReply, *(model for route in _ROUTES for model in route[2:] if model)}
+    references, definitions = TypeAdapter.json_schemas(
+        [(m, "validation", TypeAdapter(m)) for m in sorted(models, key=lambda m: m.__name__)],
+        ref_template="#/components/schemas/{model}",
+    )
+
+    def as_json(model: Any) -> Json:
+        return {"application/json": {"schema": references[model, "validation"]}}
+
+    paths: Json = {}
+    for path, summary, request, reply in _ROUTES:
+        content = as_json(reply) if reply else {"text/plain": {}}
+        operation: Json = {
+            "summary": summary,
+            "responses": {
+                "200": {"description": "Success", "content": content},
+                "default": {"description": "An error", "content": as_json(replies.ErrorReply)},
+            },
+        }
+        if request:
+            operation["requestBody"] = {"required": True, "content": as_json(request)}
+            content["text/event-stream"] = {}
+        if "{id}" in path:
+            parameter = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
+            operation["parameters"] = [parameter]
+        paths[path] = {"post" if request else "get": operation}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "rkagent-server",
+            "version": __version__,
+            "description": "Every route answers both with and without /v1.",
+        },
+        "paths": paths,
+        "security": [{}, {"key": []}],
+        "components": {
+            "schemas": definitions["$defs"],
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }

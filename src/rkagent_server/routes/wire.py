@@ -1,0 +1,238 @@
+"""What the chat and responses requests have in common."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from rkagent_server import limits
+from rkagent_server.conversation import Conversation, Json, Message, Sampling, Tool, ToolCall
+from rkagent_server.errors import BadRequest
+from rkagent_server.routes.body import parse_json
+from rkagent_server.settings import SAMPLING_TOP_K
+
+Effort = Annotated[str, Field(examples=["none", "low", "medium", "high"])]
+MaxTokens = Annotated[int, Field(ge=-1, description="-1 means unset")]
+ToolName = Annotated[str, Field(pattern=r"^[\w.:/-]+$", max_length=128)]
+ChoiceMode = Literal["none", "auto", "required", "any"]
+
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_THOUGHT_PARTS = ("thinking", "reasoning")
+
+
+@dataclass(frozen=True)
+class Defaults:
+    sampling: Sampling
+    top_k_is_set: bool = False
+    thinking: bool = False
+    calls_as_text: bool = False
+
+
+def unsupported(param: str, why: str) -> BadRequest:
+    return BadRequest(
+        f"{param} is not supported: {why}.", param=param, code="unsupported_parameter"
+    )
+
+
+class Wire(BaseModel):
+    """Null means absent, and unknown fields are ignored."""
+
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+    @classmethod
+    def read(cls, data: Json) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            # Of a union's branches, the one that got furthest is the one that was meant.
+            problems = [(_path(data, e["loc"], e["type"]), e) for e in error.errors()[:50]]
+            path, problem = max(problems, key=lambda pair: (len(pair[0]), _is_about_value(pair[1])))
+            param = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).lstrip(".")
+            raise BadRequest(f"{param}: {problem['msg']}.", param=param) from None
+
+
+def _is_about_value(problem: Any) -> bool:
+    return not problem["type"].endswith("_type")
+
+
+def _path(data: Any, location: Sequence[int | str], kind: str) -> list[int | str]:
+    """The steps that are really in the request, without pydantic's names for union branches."""
+    path: list[int | str] = []
+    for step in location:
+        members = dict(enumerate(data)) if isinstance(data, list) else data
+        if isinstance(members, dict) and step in members:
+            path.append(step)
+            data = members[step]
+    if kind == "missing" and path[-1:] != [location[-1]]:
+        path.append(location[-1])
+    return path
+
+
+class Part(Wire):
+    type: str = "text"
+    text: str = ""
+    refusal: str = ""
+
+
+Content = str | Annotated[list[Part | str], Field(max_length=limits.PARTS_IN_A_MESSAGE)]
+
+
+def text_of(content: Content, param: str) -> str:
+    if isinstance(content, str):
+        return content
+    texts = []
+    for index, part in enumerate(content):
+        if isinstance(part, str):
+            texts.append(part)
+        elif part.type in _TEXT_PARTS:
+            texts.append(part.text or part.refusal)
+        elif part.type not in _THOUGHT_PARTS:
+            raise unsupported(f"{param}[{index}]", f"it is {part.type[:40]}, and only text is read")
+    return "\n".join(texts)
+
+
+class Function(Wire):
+    name: ToolName
+    description: str = ""
+    parameters: Json = Field(default_factory=dict)
+
+    def tool(self) -> Tool:
+        parameters = self.parameters or {"type": "object", "properties": {}}
+        return Tool(self.name, self.description, parameters)
+
+
+class PastCall(Wire):
+    name: str = ""
+    arguments: Any = ""
+
+    def call(self, call_id: str) -> ToolCall:
+        """Clients replay arguments as a string or an object, and sometimes broken."""
+        arguments = self.arguments or {}
+        try:
+            value = parse_json(arguments) if isinstance(arguments, str) else arguments
+        except ValueError:
+            value = None
+        return ToolCall(
+            self.name, value if isinstance(value, dict) else {"arguments": arguments}, call_id
+        )
+
+
+class ReasoningOptions(Wire):
+    effort: Effort | None = None
+
+
+class TemplateOptions(Wire):
+    enable_thinking: bool | None = None
+
+
+class StreamOptions(Wire):
+    include_usage: bool = False
+
+
+class Generation(Wire):
+    """The parameters that both routes take."""
+
+    model: str = Field("", description="Any name gets the loaded model")
+    stream: bool = False
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=1, le=100)
+    repeat_penalty: float | None = Field(None, gt=0, le=2)
+    repetition_penalty: float | None = Field(None, gt=0, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    top_logprobs: int = 0
+    parallel_tool_calls: bool | None = None
+    enable_thinking: bool | None = None
+    chat_template_kwargs: TemplateOptions | None = None
+    reasoning_effort: Effort | None = None
+    reasoning: ReasoningOptions | None = None
+
+    def start(
+        self, messages: Sequence[Message], defaults: Defaults, **max_tokens: int | None
+    ) -> Conversation:
+        """Of the `max_tokens` fields, the first that is set counts."""
+        if self.top_logprobs:
+            raise unsupported("top_logprobs", "the NPU runtime gives no probabilities")
+        sampling = self._sampling(defaults)
+        for name, value in reversed(max_tokens.items()):
+            if value == 0:
+                raise BadRequest(f"{name} must be at least 1.", param=name)
+            if value is not None and value > 0:
+                sampling = replace(sampling, max_tokens=value)
+        return Conversation(
+            tuple(messages),
+            sampling,
+            parallel_calls=self.parallel_tool_calls is not False,
+            thinking=self._thinking(defaults),
+        )
+
+    def _sampling(self, defaults: Defaults) -> Sampling:
+        names = {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty"}
+        given = self.model_dump(include=names, exclude_none=True)
+        if penalty := self.repeat_penalty or self.repetition_penalty:
+            given["repeat_penalty"] = penalty
+        if given.keys() & {"temperature", "top_p"} and not defaults.top_k_is_set:
+            given.setdefault("top_k", SAMPLING_TOP_K)
+        return replace(defaults.sampling, **given)
+
+    def _thinking(self, defaults: Defaults) -> bool:
+        effort = self.reasoning_effort or (self.reasoning and self.reasoning.effort)
+        wishes = (
+            self.enable_thinking,
+            self.chat_template_kwargs.enable_thinking if self.chat_template_kwargs else None,
+            effort not in ("none", "minimal") if effort else None,
+        )
+        return next((wish for wish in wishes if wish is not None), defaults.thinking)
+
+
+def with_tools(
+    conversation: Conversation, tools: Sequence[Tool], mode: ChoiceMode, allowed: Sequence[str] = ()
+) -> Conversation:
+    names = [tool.name for tool in tools]
+    sizes = [
+        len(tool.description) + _schema_size(tool.parameters, f"tools[{index}]")
+        for index, tool in enumerate(tools)
+    ]
+    if sum(sizes) > limits.ALL_TOOLS_BYTES:
+        message = f"The tools are larger than {limits.ALL_TOOLS_BYTES // 2**10} KiB in all."
+        raise BadRequest(message, param="tools")
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise BadRequest(f"Two tools are named {twice}.", param="tools")
+    if unknown := [name for name in allowed if name not in names]:
+        message = f"tool_choice names {unknown[0][:128]!r}, which is not among the tools."
+        raise BadRequest(message, param="tool_choice")
+    if mode not in ("none", "auto") and not tools:
+        raise BadRequest(
+            "tool_choice requires a call, but there are no tools.", param="tool_choice"
+        )
+    return replace(
+        conversation,
+        tools=tuple(tools),
+        tool_choice="required" if mode == "any" else mode,
+        allowed_tools=tuple(allowed),
+    )
+
+
+def reply_schema(kind: str, schema: Json | None, param: str) -> Json | None:
+    if kind == "text":
+        return None
+    if kind == "json_schema" and schema is None:
+        raise BadRequest(f"{param} is json_schema, but has no schema.", param=param)
+    _schema_size(schema or {}, param)
+    return {"type": "object"} if schema is None else schema
+
+
+def _schema_size(schema: Json, param: str) -> int:
+    size = len(json.dumps(schema, ensure_ascii=False))
+    if size > limits.SCHEMA_BYTES:
+        message = f"The schema of {param} is larger than {limits.SCHEMA_BYTES // 2**10} KiB."
+        raise BadRequest(message, param=param)
+    return size
