@@ -17,11 +17,11 @@ from rkagent_server.agent.tools.shell import shell_tool
 COMMANDS = Path(__file__).parent.parent / "data/device_commands.jsonl"
 SENTENCES = Path(__file__).parent / "data/sentences.jsonl"
 HELD_OUT = Path(__file__).parent / "data/sentences_held_out.jsonl"
+TOOLS = [*device_tools(DemoDevice().abilities()), shell_tool()]
 
 
 def route(sentence):
-    router = Router([*device_tools(DemoDevice().abilities()), shell_tool()])
-    return [entry.name for entry in router.route(sentence)]
+    return [entry.name for entry in Router(TOOLS).route(sentence)]
 
 
 def judge(path):

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import json
+import ssl
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -38,13 +39,12 @@ class Model:
         self._http = httpx.AsyncClient(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
             trust_env=not local,  # a proxy variable must never carry a local conversation away
+            # With no TLS in use, a context that trusts nobody saves loading the certificates.
+            verify=url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             timeout=_PROBE_SECONDS,
             # A kept connection that the server closes as we write would lose a request.
             limits=httpx.Limits(max_keepalive_connections=0),
         )
-
-    async def close(self) -> None:
-        await self._http.aclose()
 
     async def health(self) -> Health:
         try:

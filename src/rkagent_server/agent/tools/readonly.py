@@ -26,7 +26,6 @@ _LINK_TARGETS = re.compile(r"/sys/(devices|firmware/devicetree)/.+|/proc/\d+/net
 _FOLDERS = r"/sys/class/(thermal|hwmon|power_supply|backlight|net|devfreq)/?"
 _COUNT = r"\d{1,6}"
 _COLUMN = r"(pid|ppid|user|comm|cmd|args|stat|etime|time|rss|vsz|pcpu|pmem|%cpu|%mem)"
-_COLUMNS = rf"[-+]?{_COLUMN}(,[-+]?{_COLUMN})*"
 _FILESYSTEM = r"[a-z0-9]+"
 
 
@@ -39,6 +38,7 @@ class Usage:
     words: str = ""  # all operands, joined by spaces
     files: bool = False  # operands are listed files
     pattern: bool = False  # ...after one that is a search pattern
+    whole: str = ""  # in place of all the above: every argument, joined by spaces
 
 
 _HEAD = Usage(rf"-{_COUNT}|-[qv]", {"-n": rf"[-+]?{_COUNT}", "-c": _COUNT}, files=True)
@@ -61,11 +61,10 @@ READ_ONLY = {
     "lsusb": Usage(r"-t"),
     "sensors": Usage(r"-[Afu]"),
     "vmstat": Usage(r"-[asw]"),
-    # Only dashed options and whole words: a bare `e` would print every process's environment.
+    # Whole forms only. Given a mix of styles, ps reads -e as BSD's e, and prints environments.
     "ps": Usage(
-        r"-[eAf]+|-aux|--no-headers",
-        dict.fromkeys(("-o", "-eo", "-Ao", "--sort"), _COLUMNS),
-        words=r"(aux|ax)?",
+        whole=rf"(aux|ax|-aux|-e|-A|-ef|-[eA]( -)?o {_COLUMN}(,{_COLUMN})*)?"
+        rf"( --sort[= ][-+]?{_COLUMN})?( --no-headers)?"
     ),
     "top": Usage(r"-b|-bn1", {"-n": "1", "-bn": "1", "-o": r"%(CPU|MEM)"}),
     "ip": Usage(
@@ -128,6 +127,9 @@ def _check(words: list[str]) -> list[str] | None:
     name = re.sub(r"^(/usr)?/s?bin/", "", words[0])
     if (usage := READ_ONLY.get(name)) is None:
         return None
+    if usage.whole:
+        line = " ".join(words[1:])
+        return [name, *line.split()] if re.fullmatch(usage.whole, line) else None
     options: list[str] = []
     operands: list[str] = []
     rest = iter(words[1:])
@@ -145,7 +147,7 @@ def _check(words: list[str]) -> list[str] | None:
     if not usage.files:
         if not re.fullmatch(usage.words, " ".join(operands)):
             return None
-        return [name, *operands, *options] if name == "ps" else [name, *options, *operands]
+        return [name, *options, *operands]
     pattern, names = operands[: usage.pattern], operands[usage.pattern :]
     if not all(_FILES.fullmatch(path) for path in names):
         return None

@@ -23,6 +23,7 @@ _SESSION = (
     "XDG_RUNTIME_DIR",
     "DBUS_SESSION_BUS_ADDRESS",
 )
+_SCHEMA_KEYS = {"properties", "additionalProperties", "propertyNames", "$defs", "if", "then", "not"}
 _OPTION_MARKS = ("-", "+", "@")  # curl and compilers read @FILE, and editors run +COMMAND
 _INTERPRETER = re.compile(r"(a|ba|da|z|k|mk|c|tc|fi)?sh|python[\d.]*|perl|ruby|node|php|lua|flock")
 _CODE_FOLLOWS = re.compile(r"-[A-Za-z]*[ceEr][A-Za-z]*|--(eval|command)")
@@ -83,6 +84,9 @@ class _Program:
             json.dumps(self._schema, allow_nan=False)
         except (TypeError, ValueError):
             raise ValueError("parameters holds a date, inf or nan: put it in quotes") from None
+        for key, value in declared.parameters.items():  # JSON Schema would ignore it in silence
+            if key not in _SCHEMA_KEYS and isinstance(value, dict) and "type" in value:
+                raise ValueError(f"parameters.{key} belongs under parameters.properties")
         entry = Entry(
             declared.name,
             declared.description,

@@ -1,0 +1,113 @@
+import json
+import signal
+
+import httpx
+import pytest
+
+from rkagent_server.cli.client import main
+from tests.agent.card_process import running_card
+from tests.agent.harness import PATIENCE, eventually, is_gone, written_pid
+from tests.agent.scripted import HANG, ScriptedServer, call, say
+
+ROUTES = [("GET", "state"), ("GET", "trace")]
+ROUTES += [("POST", name) for name in ("ask", "confirm", "stop", "clear")]
+
+
+def client(url, token):
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False)
+
+
+def events(response):
+    return (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
+
+
+def until(stream, kind):
+    return next(event for event in stream if event["type"] == kind)
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with ScriptedServer() as model, running_card(model.url) as (_, url, token):
+        yield model, client(url, token)
+
+
+@pytest.fixture
+def card(shared):
+    shared[1].post("/api/clear")
+    shared[0].requests.clear()
+    return shared
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Authorization": ""}, 401),
+        ({"Authorization": b"Bearer \xff"}, 401),
+        ({"Host": "other.example"}, 403),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_only_the_opened_page_can_drive_it(card, headers, status):
+    model, http = card
+    for method, name in ROUTES:
+        response = http.request(method, f"/api/{name}", headers=headers, json={"question": "Hi"})
+        assert response.status_code == status
+    assert not model.requests
+
+
+def test_the_page_holds_no_token_and_cannot_be_framed(card):
+    page = card[1].get("/")
+    assert card[1].headers["Authorization"].split()[1] not in page.text
+    assert "frame-ancestors 'none'" in page.headers["Content-Security-Policy"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(b"{", 400), (b'{"question": " "}', 400), (b'{"question": 1}', 400), (b" " * 70_000, 413)],
+    ids=["broken", "blank", "number", "huge"],
+)
+def test_a_bad_question_is_refused(card, body, status):
+    assert card[1].post("/api/ask", content=body).status_code == status
+
+
+def test_only_a_true_answer_to_the_open_question_confirms(card):
+    model, http = card
+    model.script(call("bluetooth_toggle", enable=True), say("OK"))
+    with http.stream("POST", "/api/ask", json={"question": "Bluetooth on"}) as response:
+        key = until(stream := events(response), "confirm")["id"]
+        assert http.post("/api/ask", json={"question": "Hi"}).status_code == 409
+        answers = [("other", True), (key, "yes"), (key, True), (key, True)]
+        replies = [http.post("/api/confirm", json={"id": i, "allow": a}) for i, a in answers]
+        assert [reply.status_code for reply in replies] == [409, 400, 200, 409]
+        assert until(stream, "outcome")["device"]["bluetooth"] is True
+
+
+def test_closing_the_page_stops_the_model(card):
+    model, http = card
+    model.script([HANG])
+    with http.stream("POST", "/api/ask", json={"question": "Hello"}):
+        assert model.hanging.wait(PATIENCE)
+    assert model.abandoned.wait(PATIENCE)
+
+
+def test_ending_the_card_ends_a_running_command(server, tmp_path):
+    server.script(call("shell", command=f"echo $$ > {tmp_path}/pid; exec sleep 99"))
+    with running_card(server.url) as (process, url, token):
+        http = client(url, token)
+        with http.stream("POST", "/api/ask", json={"question": "Check the disk"}) as response:
+            key = until(stream := events(response), "confirm")["id"]
+            http.post("/api/confirm", json={"id": key, "allow": True})
+            pid = written_pid(tmp_path / "pid")
+            process.send_signal(signal.SIGTERM)
+            process.wait(PATIENCE)
+            stream.close()
+    assert eventually(lambda: is_gone(pid))
+
+
+def test_a_port_in_use_is_one_line(server, capsys):
+    port = str(httpx.URL(server.url).port)
+    assert main(["card", "--device", "demo", "--base-url", server.url, "--port", port]) == 2
+    assert capsys.readouterr().err == f"rkagent: --port {port}: Address already in use\n"
