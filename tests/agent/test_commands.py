@@ -199,9 +199,15 @@ def test_chat_confirms_survives_ctrl_c_remembers_and_exports(server, tmp_path):
     assert (tmp_path / "t").read_text().count('"kind": "end"') == 3
 
 
-def test_chat_says_how_to_start_an_absent_daemon(dead_url, capsys):
-    assert main(["chat", "--device", "demo", "--base-url", dead_url]) == 3
-    assert "make run" in capsys.readouterr().out
+@pytest.mark.parametrize("command", [["chat"], ["ask", "Hello"]])
+def test_an_absent_daemon_is_met_with_how_to_start_it(dead_url, capsys, command):
+    assert main([*command, "--device", "demo", "--base-url", dead_url]) == 3
+    assert "make run" in capsys.readouterr().err
+
+
+def test_a_terminal_that_cannot_show_chinese_still_shows_the_result():
+    done = rkagent("replay", DATA / "trace_v1.jsonl", PYTHONIOENCODING="ascii")
+    assert (done.returncode, "Brightness is now 150" in done.stdout) == (0, True)
 
 
 def test_replay_shows_a_run_with_no_model_and_no_side_effects(server, ask, tmp_path, capsys):

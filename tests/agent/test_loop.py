@@ -67,7 +67,7 @@ def test_calls_run_in_order_unless_only_the_first_is_trusted(server, first_only,
     both = calls(("set_brightness", {"value": 8}), ("set_volume", {"value": 9}))
     server.script(both, say("OK"))
     rig = Rig(server.url, first_call_only=first_only)
-    rig.ask("Brightness 8 and volume 9")
+    assert (rig.ask("Brightness 8 and volume 9").reason == "calls_ignored") is first_only
     assert rig.device == DemoDevice(brightness=8, volume=volume)
     assert server.requests[0].get("parallel_tool_calls", True) is not first_only
 

@@ -48,7 +48,8 @@ grep -m 1 x /etc/passwd ;; head -n /etc/passwd ;; tail -f /proc/meminfo ;; wc --
 sort -o x ;; sort -no x ;; sort --compress-program=x ;; uniq /proc/meminfo x ;; ls /root
 date -s 1 ;; date 010100002000 ;; date -f /etc/passwd ;; hostname other ;; hostname -F x
 ip link set eth0 down ;; ip addr flush eth0 ;; ip -b x ;; ip netns exec x y ;; ip route del default
-ps e ;; ps auxe ;; ps -eo environ ;; ps ax -e ;; ps -aux -e ;; ps -ef -o args ;; ss -K ;; sensors -s ;; rfkill block all
+ps e ;; ps auxe ;; ps -eo environ ;; ps ax -e ;; ps -aux -e
+ps -ef -o args ;; ss -K ;; sensors -s ;; rfkill block all
 nmcli radio wifi off ;; nmcli -s con show x ;; top -n ;; df --sync ;; cat ~/x
 """
 

@@ -64,6 +64,7 @@ def test_a_run_that_was_cut_off_is_replayed_as_far_as_it_goes(tmp_path):
         ('"version": 1', '"version": 2', "t:1: version 2"),
         ('"status": "ok"', '"status": "great"', "t:3: not a step"),
         ('"kind": "request"', '"kind": "model"', "t:1: this step comes before"),
+        ('"kind": "end"', '"kind": "fin"', "t:5: unknown kind"),
         ('"kind": "end"', "kind", "t:5: not JSON"),
     ],
 )

@@ -50,6 +50,11 @@ def test_a_value_is_never_taken_for_an_option(printer, programs, text):
     assert programs.calls == []
 
 
+def test_a_programs_traceback_becomes_its_last_line(tmp_path):
+    tools = toml(tmp_path, HEAD + f'command = ["{sys.executable}", "-Sc", "1/0"]\ntimeout = 60')
+    assert carry_out(tools, "t").report == "error exit_1: ZeroDivisionError: division by zero"
+
+
 def test_an_empty_value_cannot_uncover_a_dash(tmp_path):
     tools = toml(tmp_path, HEAD + 'command = ["echo", "{x}-n"]' + TEXT)
     assert carry_out(tools, "t", x="").status == "refused"

@@ -45,7 +45,7 @@ def chat(args: argparse.Namespace) -> int:
     with asyncio.Runner() as runner:
         agent, demo = runner.run(wiring.device_agent(args))
         if (health := runner.run(agent.model.health())).status == "absent":
-            terminal.note(health.error, "yellow")
+            print(health.error, file=sys.stderr)
             return EXIT_CODES["unavailable"]
         terminal.note(f"{_DEMO}\n{_CHAT_HELP}" if demo else _CHAT_HELP)
         with contextlib.suppress(ImportError):

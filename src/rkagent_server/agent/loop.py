@@ -83,6 +83,7 @@ class _Request:
         self._steps = 0
         self._action_rounds = 0
         self._reasoned = False
+        self._dropped_calls = False
 
     async def run(self) -> Outcome:
         self._agent.recorder.begin(self._turn.question, [entry.name for entry in self._offered])
@@ -115,7 +116,9 @@ class _Request:
             return State.DONE
         changes_before = len(self._executor.changes)
         self._turn.rounds.append([])
-        for call in calls[:1] if self._settings.first_call_only else calls:
+        if self._settings.first_call_only and len(calls) > 1:
+            calls, self._dropped_calls = calls[:1], True
+        for call in calls:
             self._take_step()
             await self._executor.execute(call, after_output=after_output)
         return self._after(self._turn.rounds[-1], self._executor.changes[changes_before:])
@@ -198,7 +201,7 @@ class _Request:
             return "failed", "no_answer", "The model gave no answer."
         if self._reply.finish == "length":
             return "limit", "length", f"The answer was cut at {self._settings.max_tokens} tokens."
-        if self._reply.calls:
+        if self._reply.calls or self._dropped_calls:
             return "done", "calls_ignored", "The model's further calls were not run."
         if self._offered and not actions:
             return "done", "no_action", "No tool ran: nothing was read or changed."

@@ -101,7 +101,12 @@ class Terminal:
         self.note("\n".join(f"    {line}" for line in action.report.split("\n")), "")
 
     def _outcome(self, outcome: Outcome) -> None:
-        if outcome.message:
+        if outcome.ending == "unavailable":
+            self._settle()
+            print(prose(outcome.message), file=sys.stderr)
+            if not (outcome.actions or outcome.answer):
+                return
+        elif outcome.message:
             self.note(outcome.message, "dim" if outcome.ending == "done" else "yellow")
         if outcome.ending != "done" and (outcome.actions or outcome.ending == "limit"):
             done = [call_label(a.tool, a.arguments) for a in outcome.actions if a.status == "ok"]

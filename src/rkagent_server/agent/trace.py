@@ -107,7 +107,13 @@ def read_runs(path: Path) -> list[RecordedRun]:
             _add_step(runs, json.loads(line))
         except json.JSONDecodeError as error:
             raise ValueError(f"{path}:{number}: not JSON: {error.msg}") from None
-        except (KeyError, TypeError, ValidationError, RecursionError):
+        except KeyError as error:
+            raise ValueError(f"{path}:{number}: not a step: it has no {error}") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join(map(str, [*first["loc"], first["msg"]]))
+            raise ValueError(f"{path}:{number}: not a step: {cause}") from None
+        except (TypeError, RecursionError):
             raise ValueError(f"{path}:{number}: not a step of an rkagent trace") from None
         except ValueError as error:
             raise ValueError(f"{path}:{number}: {error}") from None
@@ -133,8 +139,8 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _add_step(runs: dict[str, RecordedRun], step: Any) -> None:
-    if step["version"] != VERSION:
-        raise ValueError(f"version {step['version']!r}, but this rkagent reads version {VERSION}")
+    if (version := step["version"]) != VERSION:
+        raise ValueError(f"version {version!r}, but this rkagent reads only the number {VERSION}")
     if step["kind"] == "request":
         runs[step["run"]] = RecordedRun(_TEXT.validate_python(step["input"]["question"]))
         return
@@ -150,6 +156,8 @@ def _add_step(runs: dict[str, RecordedRun], step: Any) -> None:
         run.events.append(_ACTION.validate_python(fields))
     elif step["kind"] == "end":
         run.events.append(_outcome(run, step))
+    else:
+        raise ValueError(f"unknown kind of step {step['kind']!r}")
 
 
 def _outcome(run: RecordedRun, step: Json) -> Outcome:

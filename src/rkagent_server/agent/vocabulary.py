@@ -59,7 +59,7 @@ DEVICE_KEYWORDS = {
     ),
     "go_home": _words(
         """home, homescreen, homepage, desktop, launcher, main screen, main menu, start screen
-        minimise, minimize, 主页, 主屏, 桌面, 首页, 界面, 主画面, 主菜单, 最小化"""
+        minimise, minimize, navigation, 主页, 主屏, 桌面, 首页, 界面, 主画面, 主菜单, 最小化"""
     ),
     "go_back": _words(
         """back, backward, previous, page, last screen, return
@@ -68,8 +68,8 @@ DEVICE_KEYWORDS = {
     ),
     "open_app_by_name": _words(
         """app, application, camera, browser, calculator, gallery, photo, selfie, file manager
-        terminal, youtube, spotify, netflix, chrome, firefox, gmail, whatsapp, telegram, wechat
-        tiktok, instagram, vlc, kodi
+        take a picture, terminal, youtube, spotify, netflix, chrome, firefox, gmail, whatsapp
+        telegram, wechat, tiktok, instagram, vlc, kodi
         应用, 软件, 相机, 浏览器, 计算器, 相册, 图库, 文件管理, 播放器, 拍照, 拍张, 拍个, 终端
         微信, 支付宝, 抖音, 淘宝, 京东, 微博, 小红书, 哔哩哔哩, b站, 网易云, 高德, 美团"""
     ),
@@ -84,18 +84,19 @@ MACHINE_KEYWORDS = _words(
     connection, ping, hostname, kernel, os, operating system, distro, linux, architecture
     process, service, usb, file, folder, directory, log, logged in, command, shell, reboot
     restart, shut down, shutdown, time is it, the time, current time, system, machine, board
-    device, computer, slow, laggy, sluggish
+    device, computer, slow, laggy, sluggish, signal, installed
     内存, 记忆体, 运存, 交换, 磁盘, 磁碟, 硬盘, 硬碟, 存储, 储存, 空间, 容量, 分区, 挂载
     处理器, 几核, 核心, 芯片, 负载, 占用, 使用率, 温度, 多少度, 几度, 发热, 烫, 过热, 散热
     风扇, 频率, 网络, 网路, 网速, 网卡, 网口, 网关, 网线, 上网, 有网, 没网, 地址, 端口, 主机
     内核, 系统, 架构, 进程, 服务, 文件, 目录, 日志, 命令, 重启, 关机, 开机, 运行了, 几点
-    时间, 设备, 机器, 板子, 开发板, 电脑, 本机, 卡顿, 很卡, 好卡, 么卡"""
+    时间, 设备, 机器, 板子, 开发板, 电脑, 本机, 卡顿, 很卡, 好卡, 么卡
+        放得下, 存得下, 装得下, 信号, 安装"""
 )
 
 # Keywords that everyday talk also uses. They count for less than "Bluetooth" or "CPU".
 EVERYDAY = _pattern(
     r"\b(bright|dark|light|sound|quiet|silen|charge|juice|home|back|page|return|photo|space|core"
-    r"|drive|load|temp|hot|warm|fan|port|process|service|system|board|chip|time)\w*",
+    r"|drive|load|temp|hot|warm|fan|port|service|system|board|chip|time)\w*",
     "温度|多少度|几度|烫|空间|容量|核心|地址|系统|时间|几点|服务|频率|安静|吵|回去|机器人",
 )
 
@@ -135,7 +136,8 @@ COMPLAINT = _pattern(
 # Asks how something stands, although it may hold a word like "on" or "打开".
 STATE_QUESTION = _pattern(
     r"^(is|are|was|am|has|have|did|does|do (i|we))\b(?! it possible)",
-    r"^(what|which)\b(?! about)|^how (much|many|loud|bright|high|low|full|long|is)\b|^how's",
+    r"^(what|which)\b(?! about)|^how's",
+    r"^how (much|many|loud|bright|high|low|full|long|strong|good|fast|is)\b",
     r"\b(status|check|tell me|whether)\b",
     r"多少|多大|多高|多亮|多久|哪个|是否|是不是|有没有|了[吗没么]|着[吗没呢]|状态|怎么样",
     r"查[看询一下]|还剩|还有.*[吗么]",
@@ -148,21 +150,21 @@ QUESTION = _pattern(
 )
 THIS_MACHINE = _pattern(
     r"\b(my|this|our|your|the) (\w+ )?(device|board|machine|computer|system|box|phone|tablet"
-    r"|laptop|pc|server|disk|cpu|ram|ip|network|connection|screen|battery|wi-?fi|bluetooth)\b",
+    r"|laptop|pc|server|disk|cpu|ram|ip|network|connection|screen|battery|wi-?fi|bluetooth|fan)\b",
     r"\b(current|currently|right now|left|remaining|available|usage|in use|free|running)\b",
     r"这[台块部]|本机|我的|当前|目前|现在|剩|可用|占用|使用率|设备|板子",
 )
 # General knowledge and writing, even when the subject is Bluetooth or memory.
 KNOWLEDGE = _pattern(
     r"\bwhat (is|are|'s) an? |\bwhat's an? |\bwhat does .* (mean|stand for|do)\b",
-    r"^what( is|'s| are) (?!the\b|my\b|your\b|\w+ing\b)(?!.*\b(level|status|temp\w*|uptime)\b)"
+    r"^what( is|'s| are) (?!the\b|my\b|your\b|\w+(ing|ed)\b)(?!.*\b(level|status|temp\w*|uptime)\b)"
     r"[\w-]+( [\w-]+)?[?.]?$",
     r"\bhow (does|do|did) .* work|\bhow (do|can|should) (i|you|people|we)\b|\bhow to\b",
     r"\b(difference|differences) between\b|\b(meaning|definition|history|capital|origin) of\b",
     r"\btell me (something|an? )|\bin (french|spanish|german|chinese|english|japanese)\b",
-    r"\b(of|does|do) an? [a-z]+|\b(name|used|good) for\b",
+    r"\b(of|does|do) an? [a-z]+|\b(name|used|good) for\b|^(is|can) an? |\bbright idea",
     r"\b(explain|define|translate|write|compose|summari[sz]e|recommend|suggest|invented"
-    r"|joke|story|poem|riddle|haiku|recipe|fun fact|advice|tips?|spell|synonym)\b",
+    r"|joke|story|sing|poem|riddle|haiku|recipe|fun fact|advice|tips?|spell|synonym)\b",
     r"什么是|什么叫|啥是|什么意思|是什么东西|区别|原理|解释|介绍|翻译|怎么[说做写读学]",
     r"[讲说编写唱作][一几]?[个首段篇句封]|笑话|故事|诗|谜语|推荐|建议|首都|发明|历史|作用",
     r"^(?!.*(地址|版本|名|型号|状态|ip|架构|温度)).{1,12}是(什么|啥|干什么的|做什么的)[?。呀啊]*$",
@@ -171,7 +173,9 @@ KNOWLEDGE = _pattern(
 WHY = _pattern(r"^(who|why|when (did|was|were))\b|\btell me (about|why)\b|为什么|为啥|谁")
 CURIOSITY = _pattern(
     WHY.pattern,
-    r"^where (is|are|was|did)\b|\bdescribe\b",
+    r"^where (is|are|was|did)\b|\bdescribe\b|^(what|which)\b.*\bthe \w{3,}est\b",
+    r"^how (far|tall|deep|old|wide|heavy)\b|\b(which|what) (team|sport|colou?r|food|word)\b",
+    r"最[高长深远古早好][的老]|有多[高长远深宽重]|在哪[里儿个]|哪一?年|多少[人岁年米]|公里|想家",
     r"\b(weather|rain|snow|outside|sun|moon|stars?|planets?|earth|universe|ocean|river|mountain"
     r"|country|city|world|population|human|people|animals?|water|light|cook|eat|dinner|lunch|dog"
     r"|cat|movie|film|book|song|language|year|war|friend|mother|father|family)s?\b",
@@ -185,7 +189,9 @@ SMALL_TALK = _pattern(
     r"\b(are you|you are|you're|do you|can you do|about you|yourself|your (name|favou?rite))\b",
     r"\b(nice|pleased|glad) to\b|\bhappy \w+|^(ok|okay|yes|no|sure|cool|great|nice|wow)\W*$",
     r"\bi('m| am| feel| felt| love| like| hate| had| miss| think| just| was| went| got)\b",
-    r"\d ?([-+*/x×÷^]|plus|minus|times|divided by|percent of|加|减|乘以?|除以?) ?\d|square root",
+    r"\d ?([-+*/x×÷^]|plus|minus|times|divided by|(%|percent) of|加|减|乘以?|除以?) ?\d",
+    r"square root|平方|[一二三四五六七八九十百](加|减|乘|除)以?[一二三四五六七八九十百]",
+    r"^(morning|evening|night|sup|awesome|perfect|早[啊呀]?)\W*$|^(that|this) (was|is) \w+\W*$",
     r"[加减乘除].{1,8}等于|你好|您好|嗨|哈[喽啰罗哈]|早上好|早安|[上中下]午好|晚上好|晚安|在吗",
     r"谢|辛苦|再见|拜拜|对不起|抱歉|聊|快乐|心情|开心|难过|高兴|喜欢|[好很太]累|^我(刚|今天|昨天)",
     r"你(是|叫|会|能做|能干|觉得|几岁|多大|真|今天|最近|有什么)",

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 import math
 import os
 import sys
@@ -51,6 +52,9 @@ def _run(name: str, args: argparse.Namespace) -> int:
         if (error.name or "").partition(".")[0] not in _EXTRA:
             raise
         return _fail(f'{name} needs the "agent" extra: in the checkout, run pip install ".[agent]"')
+    for stream, errors in ((sys.stdin, "replace"), (sys.stdout, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):  # a locale that is not UTF-8 must lose no result
+            stream.reconfigure(errors=errors)
     try:
         return int(getattr(commands, name)(args))
     except ValueError as error:

@@ -166,12 +166,20 @@ class Turn {
   }
 }
 
+// Tables are padded for 80 columns. Narrow each gap that every row shares to one space.
+function squeeze(table) {
+  const rows = table.split("\n");
+  const blank = (column) => rows.every((row) => (row[column] ?? " ") === " ");
+  return rows.map((row) => row.replace(/ /g, (space, column) => (blank(column) && blank(column - 1) ? "" : space))).join("\n");
+}
+
 function chip({ label, status, output }) {
   const node = element("div", `chip ${status}`);
   const heading = element("p", "");
   heading.append(element("code", "", label), element("span", "", text.status[status]));
   node.append(heading);
-  if (output) node.append(element("pre", output.includes("\n") ? "table" : "", output));
+  if (output?.includes("\n")) node.append(element("pre", "table", squeeze(output)));
+  else if (output) node.append(element("pre", "", output));
   return node;
 }
 
@@ -193,6 +201,7 @@ function setRunning(value) {
 
 async function ask(question) {
   setRunning(true);
+  await started;
   $("welcome").hidden = true;
   const turn = new Turn(question);
   try {
@@ -244,4 +253,6 @@ window.onhashchange = takeToken;
 
 takeToken();
 drawLanguage();
+// The page starts empty, so the model must too. A failure here shows up in the poll.
+const started = clearConversation().catch(() => {});
 poll();

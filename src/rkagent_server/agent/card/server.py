@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import sys
 from dataclasses import asdict
@@ -137,7 +138,10 @@ async def serve(agent: Agent, demo: DemoDevice | None, port: int, *, open_browse
     print(f"The card is at {url}\nCtrl-C stops it.", flush=True)
     if open_browser:
         await _open(url)
-    await _Server(config, card).serve([listener])
+    server = _Server(config, card)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # a closed terminal, unless under nohup
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    await server.serve([listener])
 
 
 class _Server(uvicorn.Server):

@@ -22,12 +22,15 @@ class Finished:
     output: str
     killed: str = ""  # why, when we ended it
 
-    def text(self) -> str:
+    def text(self, hint_length: int = 300) -> str:
         """The output of a run that went well. Raise ToolError for any other."""
+        hint = self.output[-hint_length:]
+        if "Traceback (most recent call last)" in self.output:
+            hint = hint.rpartition("\n")[2]
         if self.killed:
-            raise CutShort("killed", f"{self.killed}.\n{self.output}".strip())
+            raise CutShort("killed", f"{self.killed}.\n{hint}".strip())
         if self.status:
-            raise ToolError(f"exit_{self.status}", self.output or "It printed nothing.")
+            raise ToolError(f"exit_{self.status}", hint or "It printed nothing.")
         return self.output
 
 

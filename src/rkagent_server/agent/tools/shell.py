@@ -47,7 +47,7 @@ def shell_tool(
         finished = await process.run(pipeline, environment, seconds)
         if stages and finished.killed and finished.output:
             return f"{finished.output}\n[{finished.killed}]"  # the start of a read is still of use
-        return finished.text() or "(no output)"
+        return finished.text(hint_length=process.OUTPUT_LIMIT) or "(no output)"
 
     command = {"type": "string", "maxLength": 500, "description": "The command line"}
     return Entry(

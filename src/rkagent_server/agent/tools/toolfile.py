@@ -49,7 +49,9 @@ def load_toolfile(path: Path) -> list[Entry]:
     if (version := document.pop("version", None)) is None:
         raise ValueError(f"{path}: its first line must be `version = {VERSION}`")
     if version != VERSION:
-        raise ValueError(f"{path}: version {version!r}, but this rkagent reads version {VERSION}")
+        raise ValueError(
+            f"{path}: version {version!r}, but this rkagent reads only the number {VERSION}"
+        )
     tables = document.pop("tool", None)
     if document:
         raise ValueError(f"{path}: unknown key {next(iter(document))}; a tool starts with [[tool]]")

@@ -1,0 +1,28 @@
+"""The agent against the real daemon, on the simulated runtime."""
+
+import pytest
+
+from rkagent_server.agent.tools.shell import shell_tool
+from tests.agent.harness import Rig, statuses
+from tests.support.daemon import Daemon, tagged
+from tests.support.simulator import PER_DELIVERED, PER_PREFILLED, Simulator
+
+
+def test_a_sentence_reaches_the_device_through_the_daemon(served):
+    served.sim.says(tagged("set_brightness", value=150), "好了")
+    rig = Rig(f"{served.url}/v1")
+    outcome = rig.ask("请把亮度调到150")
+    assert (rig.device.brightness, outcome.ending, outcome.answer) == (150, "done", "好了")
+    assert "Brightness is now 150" in served.sim.runs()[-1]["prompt"]
+    assert outcome.tokens.prompt > outcome.tokens.completion > 0
+
+
+@pytest.mark.slow
+def test_the_default_limits_hold_at_a_boards_pace_from_a_cold_cache(tmp_path):
+    pace = {"token_ms": PER_DELIVERED * 1000, "prefill_ms": PER_PREFILLED * 1000}
+    sim = Simulator(tmp_path)
+    with Daemon(sim) as daemon:
+        sim.configure(**pace)
+        sim.says(tagged("shell", command="cat /proc/meminfo"), "There is plenty of memory free.")
+        outcome = Rig(f"{daemon.url}/v1", shell_tool()).ask("How much memory is free?")
+    assert (outcome.ending, statuses(outcome)) == ("done", [("shell", "ok")])
