@@ -78,7 +78,9 @@ def patrol(args: argparse.Namespace) -> int:
 
 
 def replay(args: argparse.Namespace) -> int:
-    runs = trace.read_runs(args.trace)
+    from rkagent_server.agent.replay import read_runs
+
+    runs = read_runs(args.trace)
     front = _JsonFrontend() if args.json else Terminal()
     front.note("Replay: no model is asked, and nothing runs.")
     for run in runs:

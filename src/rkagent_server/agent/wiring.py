@@ -13,12 +13,10 @@ from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools.android import AndroidDevice
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.device import TOOL_NAMES, Ability, device_tools
-from rkagent_server.agent.tools.functions import load_functions
 from rkagent_server.agent.tools.linux import LinuxDevice
 from rkagent_server.agent.tools.process import session_environment
 from rkagent_server.agent.tools.registry import Entry, build_registry
 from rkagent_server.agent.tools.shell import SHELL, shell_tool
-from rkagent_server.agent.tools.toolfile import load_toolfile
 from rkagent_server.agent.trace import Recorder
 
 
@@ -65,6 +63,11 @@ async def _abilities(device: str, root: Path) -> dict[str, Ability]:
 
 
 def _user_tools(paths: list[Path]) -> list[Entry]:
+    if not paths:  # these two bring in pydantic, which a board takes a while to import
+        return []
+    from rkagent_server.agent.tools.functions import load_functions
+    from rkagent_server.agent.tools.toolfile import load_toolfile
+
     entries: list[Entry] = []
     for path in dict.fromkeys(paths):
         with contextlib.redirect_stdout(sys.stderr):

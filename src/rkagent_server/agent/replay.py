@@ -1,0 +1,94 @@
+"""Read a trace back as the events that were shown when it ran."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from rkagent_server.agent.events import Action, Event, Outcome, Waiting, Words
+from rkagent_server.agent.trace import VERSION
+from rkagent_server.conversation import Json
+from rkagent_server.textfiles import decode_text
+
+
+@dataclass
+class RecordedRun:
+    question: str
+    events: list[Event] = field(default_factory=list)
+
+
+_ACTION = TypeAdapter(Action)
+_OUTCOME = TypeAdapter(Outcome)
+_TEXT = TypeAdapter(str)
+
+
+def read_runs(path: Path) -> list[RecordedRun]:
+    """Raise ValueError with the file, the line and the cause."""
+    runs: dict[str, RecordedRun] = {}
+    for number, line in _lines(path):
+        try:
+            _add_step(runs, json.loads(line))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{path}:{number}: not JSON: {error.msg}") from None
+        except KeyError as error:
+            raise ValueError(f"{path}:{number}: not a step: it has no {error}") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join(map(str, [*first["loc"], first["msg"]]))
+            raise ValueError(f"{path}:{number}: not a step: {cause}") from None
+        except (TypeError, RecursionError):
+            raise ValueError(f"{path}:{number}: not a step of an rkagent trace") from None
+        except ValueError as error:
+            raise ValueError(f"{path}:{number}: {error}") from None
+    if not runs:
+        raise ValueError(f"{path}: it holds no runs")
+    for run in runs.values():
+        if not (run.events and isinstance(run.events[-1], Outcome)):
+            verdict = {"ending": "stopped", "reason": "stopped", "answer": ""}
+            verdict["message"] = "The trace ends before this run did."
+            run.events.append(_outcome(run, {"output": verdict, "tokens": {}, "seconds": 0}))
+    return list(runs.values())
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        text = decode_text(path.read_bytes())
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    lines = enumerate(text.split("\n"), 1)  # not splitlines: a string may hold U+2028
+    return ((number, line) for number, line in lines if line.strip())
+
+
+def _add_step(runs: dict[str, RecordedRun], step: Any) -> None:
+    if (version := step["version"]) != VERSION:
+        raise ValueError(f"version {version!r}, but this rkagent reads only the number {VERSION}")
+    if step["kind"] == "request":
+        runs[step["run"]] = RecordedRun(_TEXT.validate_python(step["input"]["question"]))
+        return
+    if (run := runs.get(step["run"])) is None:
+        raise ValueError("this step comes before the request of its run")
+    if step["kind"] == "model":
+        if step["output"]["reasoned"]:
+            run.events.append(Waiting("thinking"))
+        if text := _TEXT.validate_python(step["output"]["text"]):
+            run.events.append(Words(text))
+    elif step["kind"] == "action":
+        fields = {**step["input"], **step["output"], "seconds": step["seconds"]}
+        run.events.append(_ACTION.validate_python(fields))
+    elif step["kind"] == "end":
+        run.events.append(_outcome(run, step))
+    else:
+        raise ValueError(f"unknown kind of step {step['kind']!r}")
+
+
+def _outcome(run: RecordedRun, step: Json) -> Outcome:
+    actions = [event for event in run.events if isinstance(event, Action)]
+    totals = {"tokens": step["tokens"], "seconds": step["seconds"]}
+    return _OUTCOME.validate_python(
+        {**step["output"], **totals, "question": run.question, "actions": actions}
+    )
