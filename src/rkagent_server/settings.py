@@ -39,6 +39,9 @@ def _expanded(path: Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises when there is no home)
 
 
+Template = Literal[
+    "auto", "runtime", "qwen2", "qwen2.5", "qwen3", "qwen3-instruct", "qwen3.5", "deepseek-r1"
+]
 File = Annotated[Path, AfterValidator(_expanded)]
 Names = Annotated[list[str], BeforeValidator(_items)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]
@@ -56,7 +59,7 @@ class Settings(BaseModel):
     runtime_version: str | None = _about("Take the library for this version, or give a .h file")
     context: int = _about("Context length in tokens", 4096, ge=64, le=262144)
     threads: int | None = _about("CPU backend threads; by default the fast cores", ge=1, le=256)
-    template: str = _about("auto, runtime or a built-in format's name", "auto")
+    template: Template = _about("The model's own, the runtime's, or a built-in format", "auto")
     tokenizer: str | None = _about("Folder or hf:REPO with the model's template and tokenizer")
     input: Literal["auto", "text", "tokens"] = _about("What the runtime is given", "auto")
 

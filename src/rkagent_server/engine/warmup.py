@@ -43,8 +43,8 @@ def warm_up(generate: Generate, prompt: Prompt, *, try_pause: bool, reuse_expect
         return (None if stats.cached_tokens is None else stats.cached_tokens > 0), stats
 
     last = generate(prompt, _SAMPLING, collect)
-    if not tokens:
-        raise RunError("the model produced no token")
+    if len(tokens) < (2 if prompt.turn is None else 1):  # in raw mode, EOS alone is a bad sign
+        raise RunError("the model said nothing")
     if prompt.ids is not None and len(tokens) > 1 and not any(token.id for token in tokens):
         raise TokenInputBroken("token input yields only token 0")
     supplied, survived = 0, None

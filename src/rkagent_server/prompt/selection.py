@@ -28,9 +28,6 @@ def select_format(
     embedded: TemplateSource | None = None,
 ) -> Selection:
     """`embedded` is what a GGUF file carries. It comes before files that merely lie beside it."""
-    if template not in ("auto", "runtime", *builtin.NAMES):
-        choices = ", ".join(("auto", "runtime", *builtin.NAMES))
-        raise LoadError(f"There is no template named {template!r}. Choose from {choices}.")
     if template == "runtime":
         return runtime_selection(builtin.family_of(model.name))
     source, origin = _own_source(model, tokenizer, embedded)

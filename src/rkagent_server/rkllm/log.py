@@ -95,9 +95,9 @@ class NativeLog:
 
         self._python_stdout = sys.stdout
         self._original = os.dup(STDOUT)
-        if sys.stdout is not None and sys.stdout is sys.__stdout__:
-            sys.stdout.flush()
-            sys.stdout = os.fdopen(os.dup(STDOUT), "w", buffering=1, encoding=sys.stdout.encoding)
+        if (stdout := sys.__stdout__) is not None and self._python_stdout is stdout:
+            stdout.flush()
+            sys.stdout = os.fdopen(os.dup(STDOUT), "w", buffering=1, encoding=stdout.encoding)
         self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         # Should the pipe fill all the same, lines are lost and the library goes on.
         with suppress(OSError):

@@ -54,7 +54,9 @@ class TextOptions(Wire):
 
 
 class ResponsesRequest(wire.Generation):
-    input: str | Annotated[list[InputItem], Field(max_length=limits.MESSAGES)] = ""
+    input: str | Annotated[list[InputItem], Field(max_length=limits.MESSAGES)] = Field(
+        examples=["Hello"]
+    )
     instructions: str = ""
     max_output_tokens: wire.MaxTokens | None = None
     tools: list[ResponsesTool] = Field([], max_length=limits.TOOLS)

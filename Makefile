@@ -1,0 +1,66 @@
+MODEL ?= hf:HuggingFaceTB/SmolLM2-1.7B-Instruct
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+# A .rkllm file runs on the NPU, and needs neither llama.cpp nor a compiler.
+BACKEND := $(if $(filter %.rkllm,$(MODEL)),base,cpu)
+
+# These reach the commands as variables, so that neither make nor the shell reads what they hold.
+unexport Q
+ask: export QUESTION := $(value Q)
+run: export SERVED := $(MODEL)
+
+.PHONY: run ask card test test-slow test-model lint docs android-bundle
+
+run: $(VENV)/.$(BACKEND)
+	exec $(BIN)/rkagent-server --model "$$SERVED" $(FLAGS)
+
+ask: $(VENV)/.agent
+	@$(BIN)/rkagent ask --device demo $(FLAGS) -- "$${QUESTION:?give the sentence as Q=...}"
+
+card: $(VENV)/.agent
+	@exec $(BIN)/rkagent card --device demo $(FLAGS)
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n 3 --dist loadfile $(FLAGS)
+
+test-slow: $(VENV)/.test $(VENV)/.clients
+	$(BIN)/pytest -m "slow and not real_model" $(FLAGS)
+
+test-model: $(VENV)/.test $(VENV)/.cpu
+	$(BIN)/pytest -m real_model $(FLAGS)
+
+lint: $(VENV)/.test $(VENV)/.cpu $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.base
+	$(BIN)/python -m scripts.settings_reference
+
+android-bundle: $(VENV)/.base
+	$(BIN)/python packaging/android/build_bundle.py
+
+$(VENV)/.base: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: name it with PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --quiet 'pip>=25.1'
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.cpu: $(VENV)/.base
+	@echo "Building llama.cpp. This takes about three minutes on two cores, once."
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE='$(CURDIR)/scripts/lean_llama.cmake' $$CMAKE_ARGS" \
+		$(INSTALL) -e '.[cpu]'
+	@touch $@
+
+$(VENV)/.agent: $(VENV)/.base
+	$(INSTALL) --quiet -e '.[agent]'
+	@touch $@
+
+$(VENV)/.test $(VENV)/.clients $(VENV)/.lint: $(VENV)/.%: $(VENV)/.agent
+	$(INSTALL) --quiet --group $*
+	@touch $@

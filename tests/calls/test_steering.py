@@ -1,0 +1,160 @@
+import json
+
+import pytest
+from hypothesis import given
+
+from rkagent_server.calls import styles
+from rkagent_server.calls.steering import CallSteering, ReplySteering
+from rkagent_server.calls.toolset import Toolset
+from rkagent_server.conversation import Tool
+from rkagent_server.schemas import Schema
+from tests.support.mangling import objects
+
+
+def takes(required, **properties):
+    return {"type": "object", "properties": properties, "required": required}
+
+
+TOOLS = Toolset(
+    [
+        Tool("dim", "", takes(["to"], to={"type": "integer", "minimum": 0, "maximum": 255})),
+        Tool("heat", "", takes(["to"], to={"type": "number"})),
+        Tool("wifi_toggle", "", takes(["on"], on={"type": "boolean"})),
+        Tool("say", "", takes(["text"], text={"enum": ["hello"]})),
+        Tool("lamp", "", takes(["on"], on={"type": "boolean"}, room={"type": "string"})),
+        Tool("beep", "", takes([])),
+    ]
+)
+OPEN = ("<tool_call>", '<tool_call>\n{"name": "')
+CLOSE = "}}\n</tool_call>"
+
+# Each step is a token, or a token and what replaces it.
+STEPS = {
+    "a value past its maximum is the model's": (
+        styles.JSON_TAGS,
+        [OPEN, "dim", ('",', '", "arguments": {"to": '), "9", "0", "0", ("}}", CLOSE)],
+    ),
+    "a name is never completed": (
+        styles.JSON_TAGS,
+        [OPEN, "wifi", "_", "status", '",', ' "arguments'],
+    ),
+    "nor is an enum": (
+        styles.JSON_TAGS,
+        [OPEN, "say", ('"', '", "arguments": {"text": "'), "hel", "p", ('"', '"' + CLOSE)],
+    ),
+    "nor a word": (
+        styles.JSON_TAGS,
+        [OPEN, "wifi_toggle", ('",', '", "arguments": {"on":'), " tr", ("ue", "ue" + CLOSE)],
+    ),
+    "a minus keeps its space": (
+        styles.JSON_TAGS,
+        [OPEN, "heat", ('",', '", "arguments": {"to":'), " -", "5"],
+    ),
+    "an optional key stays open": (
+        styles.JSON_TAGS,
+        [
+            OPEN,
+            "lamp",
+            ('",', '", "arguments": {"on":'),
+            " true",
+            ",",
+            ' "',
+            "room",
+            '":',
+            ' "',
+            "den",
+            '"',
+            ("}", CLOSE),
+        ],
+    ),
+    "a stray brace is replaced": (
+        styles.JSON_TAGS,
+        [OPEN, "beep", ('"}', '", "arguments": {' + CLOSE)],
+    ),
+    "more to say ends the steering": (
+        styles.JSON_TAGS,
+        [OPEN, "dim", ('",', '", "arguments": {"to": '), "5", ",", ' "x": 1', "}}"],
+    ),
+    "an inner quote closes nothing": (
+        styles.JSON_TAGS,
+        [OPEN, "say", ('",', '", "arguments": {"text": "'), "a", ' "', "b", '"'],
+    ),
+    "a list may go on": (
+        styles.JSON_LIST,
+        [
+            "<",
+            "tool",
+            "_",
+            ("call", 'call>[{"name": "'),
+            "beep",
+            ('",', '", "arguments": {}}'),
+            (",", ', {"name": "'),
+            "dim",
+            ('",', '", "arguments": {"to": '),
+            "1",
+            ("}}]", "}}]</tool_call>"),
+        ],
+    ),
+    "xml": (
+        styles.XML,
+        [
+            "Sure",
+            ("<tool_call>", "<tool_call>\n<function"),
+            "=say",
+            (">", ">\n<parameter=text>\n"),
+            "a",
+            "<",
+            "b",
+            "\n",
+            "</",
+            "parameter",
+            (">", ">\n</function>\n</tool_call>"),
+        ],
+    ),
+    "gemma": (
+        styles.GEMMA,
+        [
+            ("<|tool_call>", "<|tool_call>call:"),
+            "say",
+            ("{", '{text:<|"|>'),
+            "hi",
+            ('<|"|>', '<|"|>}<tool_call|>'),
+        ],
+    ),
+    "bare": (
+        styles.BARE_JSON,
+        ['{"', "name", '":', ' "', "dim", ('",', '", "parameters": {"to": '), "1", "}}"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("style", "steps"), STEPS.values(), ids=STEPS)
+def test_steps(style, steps):
+    steering = CallSteering(TOOLS, style)
+    for step in steps:
+        token, replacement = (step, None) if isinstance(step, str) else step
+        steering.watch(token)
+        assert steering.follow(token) == replacement, token
+
+
+@pytest.mark.parametrize(
+    ("schema", "start"),
+    [(takes(["a"], a={"type": "string"}), '{"a": "'), ({"type": "object"}, "{"), ({}, None)],
+)
+def test_words_before_a_json_reply_are_replaced_where_its_start_is_known(schema, start):
+    assert ReplySteering(Schema(schema)).follow("Sure") == start
+
+
+@given(objects())
+def test_what_is_supplied_is_what_a_valid_call_would_have_said(case):
+    schema, arguments = case
+    steering = CallSteering(Toolset([Tool("f", "", schema)]), styles.JSON_TAGS)
+    call = json.dumps({"name": "f", "arguments": arguments}, ensure_ascii=False)
+    rest, pauses = f"<tool_call>\n{call}\n</tool_call>", 0
+    steering.watch("<tool_call")
+    rest = rest.removeprefix(steering.follow("<tool_call"))
+    while rest:
+        written = steering.follow(rest[0]) or rest[0]
+        assert rest.startswith(written)
+        rest, pauses = rest[len(written) :], pauses + (len(written) > 1)
+    assert pauses >= 1
