@@ -112,7 +112,9 @@ def fetch_wheels(site: Path) -> None:
     if alone:
         run(*pip, "--no-deps", *alone)
     shutil.rmtree(site / "bin", ignore_errors=True)
-    shutil.copytree(PROJECT / "src/rkagent_server", site / "rkagent_server")
+    for pattern in UNUSED_IN_WHEELS:
+        for path in list(site.rglob(pattern)):
+            remove(path)
 
 
 def remove(path: Path) -> None:
@@ -231,9 +233,11 @@ def assemble(module: Path, work: Path, runtime: Path | None) -> None:
 
     print("Fetching the aarch64 wheels", flush=True)
     fetch_wheels(home / "packages")
-    for pattern in UNUSED_IN_WHEELS:
-        for path in list((home / "packages").rglob(pattern)):
-            remove(path)
+    shutil.copytree(
+        PROJECT / "src/rkagent_server",
+        home / "packages/rkagent_server",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     replace_sources_with_bytecode(home / "packages")
 
     copy_libraries(home, libraries)

@@ -124,9 +124,9 @@ install_units() {
 }
 
 start() {
-    if [ -n "$pin_clocks" ]; then
-        systemctl enable --now rkagent-clocks.service ||
-            echo "The clocks are not pinned. See: journalctl -u rkagent-clocks" >&2
+    if [ -n "$pin_clocks" ] && ! systemctl enable --now rkagent-clocks.service; then
+        systemctl disable rkagent-clocks.service
+        echo "The clocks are not pinned. See: journalctl -u rkagent-clocks" >&2
     fi
     systemctl enable rkagent-server.socket rkagent-server.service
     # An earlier attempt may have used up the units' starts.
@@ -159,6 +159,6 @@ start
 cat <<DONE
 Installed, and loading the model.
   Progress:  systemctl status rkagent-server
-  Trouble:   sudo rkagent doctor --config /etc/rkagent/server.toml
+  Trouble:   sudo rkagent doctor
   Removal:   sudo $prefix/uninstall.sh
 DONE

@@ -24,6 +24,7 @@ for unit in rkagent-patrol.timer rkagent-server.socket \
     rkagent-patrol.service rkagent-server.service rkagent-clocks.service; do
     if [ -e "$units/$unit" ]; then
         systemctl disable --now "$unit"
+        systemctl reset-failed "$unit" 2>/dev/null || true
         rm "$units/$unit"
     fi
     if [ -n "$purge" ]; then

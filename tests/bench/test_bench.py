@@ -11,6 +11,8 @@ import pytest
 
 from rkagent_server.bench.reply import Reply
 from rkagent_server.cli.client import main
+from tests.support.daemon import Daemon, tagged
+from tests.support.simulator import Simulator
 
 USAGE = {
     "prompt_tokens": 900,
@@ -287,3 +289,22 @@ def test_a_bad_file_is_named_before_anything_is_sent(
 def test_bad_usage_is_explained(serve, bench, arguments, cause):
     address = serve(words).removeprefix("http://")
     assert cause in bench(*(each.format(address) for each in arguments), status=2)
+
+
+@pytest.mark.parametrize("form", ["openai", "text"])
+def test_against_the_daemon_every_round_is_a_run_and_only_warm_ones_are_cached(
+    bench, tmp_path, form
+):
+    simulator = Simulator(tmp_path)
+    simulator.says(tagged("go_home"))
+    with Daemon(simulator, "--tool-calls", form) as daemon:
+        simulator.forget()
+        report = bench(daemon.url, "--scenario=call", "--json")
+    cold, warm = (result["servers"][0] for result in report["results"])
+    assert (cold["calls"], warm["calls"]) == (2, 2)
+    assert cold["cached_tokens"] < cold["prompt_tokens"] / 10
+    assert warm["cached_tokens"] > warm["prompt_tokens"] * 0.9
+    for sentence in {sample["sentence"] for sample in report["samples"]}:
+        assert (
+            sum(sentence in run["prompt"] and not run["resumed"] for run in simulator.runs()) == 2
+        )

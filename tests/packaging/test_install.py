@@ -73,6 +73,12 @@ def test_clocks_are_pinned_only_on_request(board):
     assert "systemctl enable --now rkagent-clocks.service" in board.calls()
 
 
+def test_clocks_that_cannot_be_pinned_do_not_fail_the_install_or_later_boots(board):
+    board.stub("systemctl", '[ "$2" != --now ]')
+    assert "not pinned" in board.run(INSTALL, "--model", board.model, "--pin-clocks")
+    assert "systemctl disable rkagent-clocks.service" in board.calls()
+
+
 def test_an_upgrade_keeps_the_settings_and_the_key(board):
     board.run(INSTALL, "--model", board.model)
     config = board.root / "etc/rkagent/server.toml"
