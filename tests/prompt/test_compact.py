@@ -1,0 +1,168 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
+
+from rkagent_server.conversation import Tool, ToolCall
+from rkagent_server.prompt.compact import compact_prompt
+
+DATA = Path(__file__).parent.parent / "data"
+STRING = {"type": "string"}
+
+
+def record(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def line(parameters, description=""):
+    return compact_prompt("", [Tool("f", description, parameters)])[0].content.split("\n")[-1]
+
+
+def examples(*tools):
+    messages = compact_prompt("", tools)
+    return [(messages[i - 1].content, *m.calls) for i, m in enumerate(messages) if m.calls]
+
+
+def check(tools):
+    system, *turns = messages = compact_prompt("Be brief.", tools)
+    assert messages == compact_prompt("Be brief.", tools)
+    assert system.role == "system"
+    assert system.content.startswith("Be brief.\n\n")
+    assert [turn.role for turn in turns] == ["user", "assistant"] * (len(turns) // 2)
+    assert all(turn.content or turn.calls for turn in turns)
+    schemas = {tool.name: tool.parameters for tool in tools}
+    assert all(f"\n{name}(" in system.content for name in schemas)
+    for turn in turns:
+        for call in turn.calls:
+            Draft202012Validator(schemas[call.name]).validate(call.arguments)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        ({}, "f()"),
+        (record(), "f()"),
+        (
+            record(["a"], a=STRING, b={"type": ["integer", "null"]}),
+            "f(a: string, b?: integer|null)",
+        ),
+        (record(a={"enum": ["开", 1]}, b={"const": None}), 'f(a?: "开"|1, b?: null)'),
+        (record(a=True, never=False), "f(a?: any)"),
+        (record(a={"type": "array", "items": record(["b"], b=STRING)}), "f(a?: [{b: string}])"),
+        (record(a={"anyOf": [STRING, {"type": "null"}]}), "f(a?: string|null)"),
+        (record(a={**STRING, "description": "Two\nlines."}), "f(a?: string (Two lines))"),
+        (record(a={"type": "integer", "maximum": 9}), "f(a?: integer (maximum 9))"),
+        (record(next={"$ref": "#"}), "f(next?: like the arguments)"),
+        (record(a={"$ref": "#/$defs/missing"}), "f(a?: any)"),
+        ({"$ref": "#/$defs/P", "$defs": {"P": record(x=STRING)}}, "f(x?: string)"),
+        (
+            record(a={"$ref": "#/$defs/P"}, b={"$ref": "#/$defs/P"})
+            | {"$defs": {"P": record(x=STRING)}},
+            "f(a?: {x?: string}, b?: like a)",
+        ),
+    ],
+)
+def test_a_tool_takes_one_line(parameters, expected):
+    assert line(parameters) == expected
+    assert line(parameters, "Do\n it.") == f"{expected}: Do it."
+
+
+def test_an_example_gives_only_the_required_arguments():
+    city = {**STRING, "description": "A city, e.g. Oslo."}
+    days = {"type": "integer", "minimum": 1, "maximum": 7}
+    parameters = record(["city", "days"], city=city, days=days, unit=STRING)
+    [(request, call)] = examples(Tool("forecast", "Forecast the weather. Slow.", parameters))
+    assert call == ToolCall("forecast", {"city": "Oslo", "days": 1})
+    assert request == 'Forecast the weather, city "Oslo", days 1'
+
+
+def test_a_tool_with_no_sure_example_is_passed_over():
+    strict = Tool("a", "", record(["id"], id={**STRING, "pattern": "^[0-9]+$"}))
+    assert examples(strict) == []
+    assert [call.name for _, call in examples(strict, Tool("b", "", {}))] == ["b"]
+
+
+def test_a_tool_that_reads_something_is_shown_answering_a_question():
+    shown = examples(Tool("tide", "Get the height of the tide.", {}))
+    assert ("What is the height of the tide?", ToolCall("tide", {})) in shown
+
+
+def test_a_result_is_shown_answered_in_words():
+    messages = compact_prompt("", [Tool("ring", "Ring the bell", {})])
+    [at] = [i for i, message in enumerate(messages) if "<tool_response>" in message.content]
+    assert messages[at - 1].calls
+    assert not messages[at + 1].calls
+
+
+def test_a_name_that_extends_another_is_shown_and_the_shorter_is_not():
+    parameters = record(["text"], text=STRING)
+    tools = [Tool(name, "Search people", parameters) for name in ("findUser", "findUserByNick")]
+    assert {call.name for _, call in examples(*tools)} == {"findUserByNick"}
+
+
+def test_references_that_double_at_each_level_stay_linear():
+    def level(n):
+        return record(["a", "b"], a={"$ref": f"#/$defs/{n}"}, b={"$ref": f"#/$defs/{n}"})
+
+    parameters = level(0) | {"$defs": {str(n): level(n + 1) for n in range(200)}}
+    prompt = compact_prompt("", [Tool("f", "", parameters)])
+    assert len(str(prompt)) < len(json.dumps(parameters))
+
+
+def test_deep_nesting_does_not_overflow_the_stack():
+    parameters = STRING
+    for _ in range(5000):
+        parameters = record(["a"], a=parameters)
+    assert line(parameters).startswith("f(a: {a: ")
+
+
+def test_the_development_cases_get_sound_prompts_and_expect_offered_tools():
+    device_tools = json.loads((DATA / "device_tools.json").read_bytes())
+    for case in map(json.loads, (DATA / "call_cases.jsonl").read_bytes().splitlines()):
+        tools = [Tool(**tool["function"]) for tool in case.get("tools", device_tools)]
+        check(tools)
+        assert {call["name"] for call in case["calls"]} <= {tool.name for tool in tools}
+
+
+def typed(kind, **optional):
+    return st.fixed_dictionaries(
+        {"type": st.sampled_from([kind, ["null", kind]])}, optional=optional
+    )
+
+
+def records(children):
+    return st.builds(
+        lambda required, properties: record(required, **properties),
+        st.lists(st.sampled_from("abc"), unique=True),
+        st.dictionaries(st.sampled_from("abc"), children),
+    )
+
+
+BOUND = st.integers(-40, 40) | st.floats(-40, 40)
+COUNT = st.integers(0, 8)
+BOUNDS = dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), BOUND)
+SCHEMAS = st.recursive(
+    st.sampled_from([True, False, {}, {"$ref": "#"}, {"enum": []}, {"enum": [1, "a"]}])
+    | typed("integer", **BOUNDS)
+    | typed("number", multipleOf=st.just(7), **BOUNDS)
+    | typed("string", minLength=COUNT, maxLength=COUNT, description=st.text(), format=st.text())
+    | typed("boolean"),
+    lambda children: (
+        records(children)
+        | typed("array", items=children, minItems=COUNT, maxItems=COUNT)
+        | st.dictionaries(
+            st.sampled_from(["anyOf", "oneOf", "allOf", "prefixItems"]),
+            st.lists(children, min_size=1, max_size=2),
+        )
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(records(SCHEMAS), records(SCHEMAS), st.text())
+def test_any_schema_gives_a_sound_prompt_with_valid_examples(first, second, description):
+    check([Tool("get", description, first), Tool("get_more", description, second)])
