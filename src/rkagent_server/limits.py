@@ -1,7 +1,10 @@
 """The most that a client may send. Each is above real use; docs/api.md lists them."""
 
 BODY_BYTES = 2 * 2**20
+SMALL_BODY_BYTES = 64 * 2**10
+LARGE_BODIES_BYTES = 16 * 2**20
 JSON_DEPTH = 64
+JSON_VALUES = 50_000
 MESSAGES = 2048
 CALLS_IN_A_MESSAGE = 128
 PARTS_IN_A_MESSAGE = 1024

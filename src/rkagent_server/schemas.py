@@ -1,20 +1,22 @@
 """JSON Schema from a stranger: nothing is fetched, and no schema can hang the process."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
-from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, validators
+from jsonschema import Draft7Validator, Draft202012Validator, validators
 from jsonschema.exceptions import ValidationError, best_match
 from referencing import Registry
 
 from rkagent_server.conversation import Json
 from rkagent_server.patterns import compile_pattern
 
-MAX_PATTERNS = 64
-MAX_REFERENCE_STEPS = 5_000  # nested anyOf and $ref can multiply the work without end
+MAX_PATTERNS = 32
+MAX_SUBSCHEMAS = 2000
+MAX_CPU_SECONDS = 0.5  # for one value: nested anyOf and $ref can multiply the work without end
 
 _MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _CHILDREN = {
@@ -40,7 +42,8 @@ class Schema:
         """Raise ValueError, naming the cause, when the schema is broken."""
         self._original = schema
         self._targets: dict[str, str] = {}
-        self._patterns: dict[str, Callable[[str], bool]] = {}
+        self._patterns: set[str] = set()
+        self._nodes = 0
         self._keywords: set[str] = set()
         self.root: Json = self._copy_all()
         if {"patternProperties", "unevaluatedProperties"} <= self._keywords:
@@ -74,7 +77,7 @@ class Schema:
         return {}
 
     def _errors(self, value: object) -> list[ValidationError]:
-        _running.patterns, _running.steps = self._patterns, 0
+        _running.deadline = time.thread_time() + MAX_CPU_SECONDS
         return list(self._validator.iter_errors(value))
 
     def _copy_all(self) -> Json:
@@ -88,6 +91,9 @@ class Schema:
     def _copy(self, node: Any) -> Any:
         if isinstance(node, list):
             return [self._copy(item) for item in node]
+        self._nodes += 1
+        if self._nodes > MAX_SUBSCHEMAS:
+            raise ValueError(f"it has more than {MAX_SUBSCHEMAS} subschemas")
         if not isinstance(node, dict):
             return node
         copy: Json = {}
@@ -103,6 +109,8 @@ class Schema:
                 copy[keyword] = {name: self._copy(child) for name, child in value.items()}
             else:
                 copy[keyword] = self._copy(value) if keyword in _CHILDREN else value
+        _require_name_lists(copy)
+        _update_bounds(copy)
         if isinstance(copy.get("pattern"), str):
             self._compile(copy["pattern"])
         if isinstance(copy.get("patternProperties"), dict):
@@ -114,7 +122,8 @@ class Schema:
         if pattern not in self._patterns:
             if len(self._patterns) == MAX_PATTERNS:
                 raise ValueError(f"it has more than {MAX_PATTERNS} different patterns")
-            self._patterns[pattern] = compile_pattern(pattern)
+            self._patterns.add(pattern)
+            compile_pattern(pattern)
 
     def _look_up(self, reference: str) -> Any:
         document, _, pointer = reference.partition("#")
@@ -132,11 +141,29 @@ class Schema:
         return node
 
 
+def _require_name_lists(node: Json) -> None:
+    """The metaschema would find this too, after comparing every item with every other."""
+    lists = [("required", node.get("required")), ("type", node.get("type"))]
+    for keyword in ("dependencies", "dependentRequired"):
+        if isinstance(node.get(keyword), dict):
+            lists += [(keyword, names) for names in node[keyword].values()]
+    for keyword, names in lists:
+        if isinstance(names, list) and not all(isinstance(name, str) for name in names):
+            raise ValueError(f"{keyword} must list strings")
+
+
+def _update_bounds(node: Json) -> None:
+    """Draft 4 and OpenAPI 3.0 write an exclusive bound as a flag beside the bound."""
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
+            node[exclusive] = node.pop(bound)
+
+
 def _draft_for(schema: Json, declared: str) -> Any:
     """The draft that it declares, or else the newest by which it is well formed."""
-    drafts: list[Any] = [Draft202012Validator, Draft7Validator, Draft4Validator]
+    drafts: list[Any] = [Draft202012Validator, Draft7Validator]
     if "draft-0" in declared:
-        drafts.append(drafts.pop(0))
+        drafts.reverse()
     problems = []
     for draft in drafts:
         checker = draft(draft.META_SCHEMA, registry=Registry())
@@ -155,23 +182,26 @@ def _describe(error: ValidationError) -> str:
 
 @cache
 def _guarded(draft: Any) -> Any:
-    def reference(validator: Any, target: str, value: Any, schema: Json) -> Any:
-        _running.steps += 1
-        if _running.steps > MAX_REFERENCE_STEPS:
-            raise _TooComplex
-        return draft.VALIDATORS["$ref"](validator, target, value, schema)
+    def in_time(check: Callable[..., Any]) -> Callable[..., Any]:
+        def timed_check(*arguments: Any) -> Any:
+            if time.thread_time() > _running.deadline:
+                raise _TooComplex
+            return check(*arguments)
 
-    keywords = {
-        "$ref": reference,
+        return timed_check
+
+    checks = {
+        **draft.VALIDATORS,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
     }
-    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+    timed = {keyword: in_time(check) for keyword, check in checks.items()}
+    return validators.extend(draft, timed)  # type: ignore[no-untyped-call]
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not _running.patterns[pattern](value):
+    if isinstance(value, str) and not compile_pattern(pattern)(value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
@@ -180,14 +210,14 @@ def _pattern_properties(
 ) -> Iterator[ValidationError]:
     for key in value if isinstance(value, dict) else ():
         for pattern, child in patterns.items():
-            if _running.patterns[pattern](key):
+            if compile_pattern(pattern)(key):
                 yield from validator.descend(value[key], child, path=key)
 
 
 def _additional_properties(
     validator: Any, child: Any, value: Any, schema: Json
 ) -> Iterator[ValidationError]:
-    patterns = [_running.patterns[pattern] for pattern in schema.get("patternProperties", ())]
+    patterns = [compile_pattern(pattern) for pattern in schema.get("patternProperties", ())]
     for key in value if isinstance(value, dict) else ():
         if key in schema.get("properties", ()) or any(matches(key) for matches in patterns):
             continue

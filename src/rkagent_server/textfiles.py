@@ -1,7 +1,9 @@
 """Text as people save it: UTF-8, or UTF-16 and UTF-32 from Windows tools."""
 
 import json
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,20 @@ def decode_text(data: bytes) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     """Raise ValueError with a message that names the file and the cause."""
     try:
-        return tomllib.loads(decode_text(path.read_bytes()))
+        text = decode_text(path.read_bytes())
+        return tomllib.loads(text)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path}: {error}{_toml_hint(text, str(error))}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _toml_hint(text: str, message: str) -> str:
+    """An input method or a web page gives characters that only look like TOML's."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found.isascii():
+        return ""
+    return f", which is a {unicodedata.name(found, ascii(found))}: use plain ASCII there"

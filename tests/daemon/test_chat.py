@@ -50,6 +50,7 @@ def test_on_1_2_the_flags_fix_the_sampling(tmp_path):
         ({"messages": user([{"type": "image_url"}])}, "messages[0].content[0]"),
         ({"tools": [{"type": "function"}]}, "tools[0].function"),
         ({"tools": [{"function": {"name": "f"}}] * 2}, "tools"),
+        ({"messages": [{"role": "user", "contents": "x"}]}, "messages[0].content"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format"),
     ],

@@ -8,7 +8,7 @@ import uvicorn
 
 from rkagent_server import limits
 from rkagent_server.routes.connections import LimitedProtocol
-from tests.support.daemon import DEVICE_TOOLS, Daemon, user
+from tests.support.daemon import DEVICE_TOOLS, Daemon, user, wait_until
 from tests.support.simulator import Simulator
 
 BODY = json.dumps({"messages": user("亮度")}, ensure_ascii=False, indent=1)
@@ -40,7 +40,8 @@ def test_bodies_work_as_people_save_them(served, encoding):
         (b'{"x": 1e999}', 400, "too large"),
         (b'{"x": ' + b"9" * 5000 + b"}", 400, "digits"),
         (b"[" * 65 + b"]" * 65, 400, "nested"),
-        (b"[" * 100_000, 400, "nested"),
+        (b"[" * 90_000, 400, "nested"),
+        (b"[" + b"1," * 50_000 + b"1]", 400, "50000 values"),
         (b" " * (limits.BODY_BYTES + 1), 413, "2 MiB"),
         (json.dumps({"messages": user("x") * 2049}).encode(), 400, "2048"),
         (json.dumps({"messages": user("x"), "tools": DEVICE_TOOLS * 12}).encode(), 400, "128"),
@@ -54,6 +55,18 @@ def test_a_bad_body_is_refused_with_its_cause(served, body, status, cause):
 
 def test_a_chunked_body_is_bounded_too(served):
     assert post(served, iter([b" " * 2**20] * 3)).status_code == 413
+
+
+def test_large_bodies_that_pile_up_are_refused_and_small_ones_are_not(served):
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    large = BODY + " " * 2**20
+    with ExitStack() as stack:
+        for _ in range(limits.LARGE_BODIES_BYTES // limits.BODY_BYTES):
+            unfinished = stack.enter_context(socket.create_connection(("127.0.0.1", served.port)))
+            unfinished.sendall(head % limits.BODY_BYTES + b" " * (limits.BODY_BYTES - 2**16))
+        wait_until(lambda: post(served, large).status_code == 503)
+        assert post(served, BODY).status_code == 200
+    wait_until(lambda: post(served, large).status_code == 200)
 
 
 def test_a_large_schema_is_refused(served):

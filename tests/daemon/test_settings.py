@@ -42,6 +42,7 @@ def test_a_file_with_every_key_of_the_first_release_still_opens():
     [
         (b"prot = 1", "Did you mean port?"),
         (b'port = "high"', "port is 'high'"),
+        ("port =\xa01".encode(), "NO-BREAK SPACE"),
         (b"port = ", "line 1|end of document"),
         ('model = "模型"'.encode("gbk"), "GBK"),
     ],

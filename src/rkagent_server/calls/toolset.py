@@ -1,6 +1,8 @@
 """The tools of one request, and the check that every emitted call passes."""
 
+import copy
 import json
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,6 +16,7 @@ from rkagent_server.errors import BadRequest
 from rkagent_server.schemas import Schema
 
 _CACHED_SCHEMA_BYTES = 4096
+_MAX_CPU_SECONDS = 5.0  # for checking all the schemas of a request, while other requests wait
 
 
 @dataclass(frozen=True)
@@ -62,19 +65,24 @@ class Toolset:
         aliases: Mapping[str, str] | None = None,
     ) -> None:
         """`allowed` names the tools that may be called now; None allows all."""
-        self.schemas = {
-            tool.name: compile_schema(tool.parameters, f"tools[{index}].function.parameters")
-            for index, tool in enumerate(tools)
-        }
-        for index, (name, schema) in enumerate(self.schemas.items()):
+        self.schemas: dict[str, Schema] = {}
+        deadline = time.thread_time() + _MAX_CPU_SECONDS
+        for index, tool in enumerate(tools):
+            param = f"tools[{index}].function.parameters"
+            schema = self.schemas[tool.name] = compile_schema(tool.parameters, param)
             if "object" not in (types_of(schema.resolve(schema.root)) or {"object"}):
-                raise BadRequest(
-                    f"The parameters of {name} must be a schema of type object.",
-                    param=f"tools[{index}].function.parameters",
-                    code="invalid_schema",
-                )
+                message = f"The parameters of {tool.name} must be a schema of type object."
+                raise BadRequest(message, param=param, code="invalid_schema")
+            if time.thread_time() > deadline:
+                message = "The tools' schemas take too long to check. Offer fewer or simpler ones."
+                raise BadRequest(message, param="tools", code="invalid_schema")
         self.callable = [name for name in self.schemas if allowed is None or name in allowed]
         self._aliases = aliases or {}
+
+    def with_none_callable(self) -> "Toolset":
+        tools = copy.copy(self)
+        tools.callable = []
+        return tools
 
     def resolve(self, written: str) -> str | None:
         """The offered tool that a name stands for."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rkagent_server.calls.steering import ReplySteering, Steering
-from rkagent_server.calls.toolset import Toolset
 from rkagent_server.chat.answer import Answer
 from rkagent_server.chat.attempt import Attempt
 from rkagent_server.chat.bad_outputs import save_bad_output
@@ -96,7 +95,7 @@ class ChatJob:
 
     def _new_answer(self, with_tools: bool) -> Answer:
         plan = self._plan
-        tools = plan.tools if with_tools else Toolset(plan.conversation.tools, allowed=())
+        tools = plan.tools if with_tools else plan.tools.with_none_callable()
         return Answer(plan, tools, self._outlet, self._metrics.repairs.inc)
 
     def _attempt(
@@ -114,11 +113,15 @@ class ChatJob:
         start = ""
         if calls is not None and plan.call_required:
             steering = calls
-            if not thinking:
+            # Otherwise the call replaces the answer's first token: after a thought, and in a
+            # retry, in case it was the begun turn that confused the model.
+            if not thinking and not extra:
                 start = calls.demand_call()
-                rendered = plan.render(extra, thinking=False, start=start)
+                rendered = plan.render(start=start)
         room = model.info.context - rendered.length.likely
         budget = min(plan.options.thinking_budget, min(self._tokens_left, room) // 2)
+        if rendered.in_thought and not model.format.raw:  # a new run would only think again
+            budget = self._tokens_left + 1
         self._outlet.begin_attempt()
         attempt = Attempt(
             model,

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os.path
 import time
-from collections import deque
 from dataclasses import replace
 
 from rkagent_server.conversation import Prompt, Sampling, Tokenizer
@@ -22,7 +21,10 @@ STEERING_GAIN = 390  # the thirteen decoded tokens that steering saves in a usua
 
 _SHORTEST_PREFIX_BYTES = 256
 _PREFIXES_REMEMBERED = 256
-_SAVES_PER_HOUR = 12  # a client that puts the time in its system message must not wear the eMMC
+_PREFIXES_WANTED = 8
+# A client that puts the time in its system message must not wear out the eMMC.
+_BYTES_PER_HOUR = 2**30
+_SAVES_PER_HOUR = 60
 _RETRY_FAILED_SAVE_AFTER = 3600
 
 
@@ -39,7 +41,7 @@ class Runner:
         self._resident = ""  # the text that the runtime can reuse
         self._seen: dict[str, float] = {}  # each prefix, and the earliest time to save it
         self._wanted: dict[str, Prompt] = {}
-        self._save_times: deque[float] = deque(maxlen=_SAVES_PER_HOUR)
+        self._saves: list[tuple[float, int]] = []  # the time and size of each recent one
 
     def configure(
         self,
@@ -110,9 +112,10 @@ class Runner:
             return
         key, prefix = self._wanted.popitem()
         now = time.monotonic()
-        if len(self._save_times) == _SAVES_PER_HOUR and now - self._save_times[0] < 3600:
+        self._saves = [(when, size) for when, size in self._saves if now - when < 3600]
+        written = sum(size for _, size in self._saves)
+        if len(self._saves) >= _SAVES_PER_HOUR or written >= _BYTES_PER_HOUR:
             return
-        self._save_times.append(now)
         self._resident = ""
         try:
             with self._watchdog.watching(self.backend.abort, prefix.longest):
@@ -120,7 +123,9 @@ class Runner:
         except (ApiError, OSError) as error:
             logger.warning("A prefix could not be saved: %s", error)
             self._seen[key] = now + _RETRY_FAILED_SAVE_AFTER
+            self._saves.append((now, _BYTES_PER_HOUR // 8))  # what it wrote is unknown
             return
+        self._saves.append((now, snapshot.size))
         logger.info("Saved a prefix of %d tokens (%d KiB)", snapshot.tokens, snapshot.size // 1024)
         # On 1.2 the saving run ends in an abort. Loading now spares the next request the wait.
         with self._watchdog.watching(self.backend.abort, prefix.longest):
@@ -132,7 +137,7 @@ class Runner:
         key = self._key(prefix)
         if len(prefix.text.encode()) < _SHORTEST_PREFIX_BYTES or self._store.get(key):
             return
-        if self._seen.get(key, 0.0) <= time.monotonic() and len(self._wanted) < _SAVES_PER_HOUR:
+        if self._seen.get(key, 0.0) <= time.monotonic() and len(self._wanted) < _PREFIXES_WANTED:
             self._wanted[key] = prefix
 
     def _key(self, prefix: Prompt) -> str:

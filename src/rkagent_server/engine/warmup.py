@@ -10,7 +10,8 @@ from rkagent_server.errors import RunError
 # Most models answer with one token and EOS. On 1.2 only EOS ends a run with the cache intact.
 QUESTION = "What is 1+1? Reply with the digit only."
 _ONE_TOKEN = "2"  # in every vocabulary
-_SAMPLING = Sampling(max_tokens=8)
+_SAMPLING = Sampling(max_tokens=6)
+_PATIENT = Sampling(max_tokens=32)  # for the run that must end by itself to show anything
 _MOST_GAINED = 2  # a BOS, and SentencePiece's leading space
 
 Generate = Callable[[Prompt, Sampling, OnToken], RunStats]
@@ -64,7 +65,7 @@ def _splice_once(generate: Generate, prompt: Prompt) -> RunStats | None:
     """None unless the cache grew by just what was supplied."""
     verdicts: list[Verdict] = [Splice(_ONE_TOKEN)]
     try:
-        stats = generate(prompt, _SAMPLING, lambda token: verdicts.pop() if verdicts else Flow.GO)
+        stats = generate(prompt, _PATIENT, lambda token: verdicts.pop() if verdicts else Flow.GO)
     except RunError:
         return None
     as_promised = stats.splices == 1 and 1 <= stats.supplied_tokens <= 1 + _MOST_GAINED

@@ -87,6 +87,7 @@ class NativeLog:
             logger.warning("RKLLM_LOG_LEVEL is lowered to 1, so that prompts are not logged")
             os.environ["RKLLM_LOG_LEVEL"] = "1"
         self._lock = threading.Lock()
+        self._logging = threading.Lock()
         self._lines: deque[str] = deque(maxlen=KEPT_LINES)
         self._unlogged: deque[str] = deque(maxlen=KEPT_LINES)
         self._partial = b""
@@ -169,8 +170,8 @@ class NativeLog:
             self._unlogged.append(line)
 
     def _log(self) -> None:
-        # Outside the lock, because a handler may block.
-        with suppress(IndexError):
+        # Not under the reading lock, because a handler may block. This one keeps the order.
+        with self._logging, suppress(IndexError):
             while True:
                 line = self._unlogged.popleft()
                 if tagged := TAGGED.match(line):

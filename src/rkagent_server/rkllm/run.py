@@ -75,7 +75,7 @@ class Run:
         size = self._handle.cache_size()
         prompt_tokens = self._input_length(size, 0) or self._used - self._decoded
         cached = None
-        if result.prefill_tokens is not None and not self.aborted:
+        if result.prefill_tokens or (result.prefill_tokens == 0 and not self.aborted):
             cached = max(0, prompt_tokens - result.prefill_tokens)
         while self._pause is not None and not result.finished:
             pause, before = self._pause, size

@@ -2,16 +2,19 @@
 
 import json
 import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
 from starlette.requests import Request
 
 from rkagent_server import limits
 from rkagent_server.conversation import Json
-from rkagent_server.errors import BadRequest
+from rkagent_server.errors import BadRequest, Busy
 from rkagent_server.textfiles import decode_text
 
 _TOO_DEEP = f"it is nested more than {limits.JSON_DEPTH} levels deep"
+_TOO_MANY = f"it holds more than {limits.JSON_VALUES} values"
 
 
 class TooLarge(BadRequest):
@@ -22,23 +25,37 @@ class TooLarge(BadRequest):
         super().__init__(f"The request body is larger than {limits.BODY_BYTES // 2**20} MiB.")
 
 
-async def read_body(request: Request) -> bytes:
-    """Content-Type is ignored: `curl -d` sends a form's."""
-    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
-        raise TooLarge
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise BadRequest("Content-Encoding is not supported: send the body uncompressed.")
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.BODY_BYTES:
+class BodyReader:
+    """Bounds each body, and all that are held at once: a board has little memory to spare."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    @asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytearray]:
+        """Content-Type is ignored: `curl -d` sends a form's. The body is emptied afterwards."""
+        if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
             raise TooLarge
-    return bytes(body)
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise BadRequest("Content-Encoding is not supported: send the body uncompressed.")
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                self._held += len(chunk)
+                if len(body) > limits.BODY_BYTES:
+                    raise TooLarge
+                if len(body) > limits.SMALL_BODY_BYTES and self._held > limits.LARGE_BODIES_BYTES:
+                    raise Busy("Too many large requests are arriving at once.")
+            yield body
+        finally:
+            self._held -= len(body)
+            body.clear()
 
 
-def parse_body(body: bytes) -> Json:
+def parse_body(body: bytes | bytearray) -> Json:
     try:
-        value = parse_json(decode_text(body))
+        value = parse_json(decode_text(bytes(body)))
     except ValueError as error:
         raise BadRequest(f"The body cannot be read: {error}.", code="invalid_json") from None
     if not isinstance(value, dict):
@@ -48,6 +65,9 @@ def parse_body(body: bytes) -> Json:
 
 def parse_json(text: str) -> Any:
     """Raise ValueError. What is returned can be walked recursively, and encoded again."""
+    # Brackets inside strings count too, but that many would never fit the context.
+    if text.count("[") + text.count("{") > 2 * limits.JSON_VALUES:
+        raise ValueError(_TOO_MANY)
     try:
         # The hook runs Python code, which lets other threads have the GIL during a long parse.
         value = json.loads(text, parse_constant=_refuse_constant, object_hook=lambda o: o)
@@ -63,12 +83,17 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
-def _check(value: Any, depth_left: int) -> None:
+def _check(value: Any, depth_left: int) -> int:
+    """Return how many values it holds."""
+    count = 1
     if isinstance(value, dict | list):
         if depth_left == 0:
             raise ValueError(_TOO_DEEP)
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(item, depth_left - 1)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check(key, 0)
+            count += _check(item, depth_left - 1)
+            if count > limits.JSON_VALUES:
+                raise ValueError(_TOO_MANY)
     elif isinstance(value, float) and not math.isfinite(value):
         raise ValueError("a number in it is too large")
     elif isinstance(value, str) and not value.isascii():
@@ -79,6 +104,7 @@ def _check(value: Any, depth_left: int) -> None:
                 f"it holds the lone surrogate \\u{ord(value[error.start]):04x}, which is half of "
                 "a character. Was a string cut in the middle of an emoji?"
             ) from None
+    return count
 
 
 def _explain(text: str, error: json.JSONDecodeError) -> str:
@@ -86,6 +112,8 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
     if not start:
         return "it is empty"
     where = f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
+    found = text[error.pos : error.pos + 12].partition("\n")[0]
+    where += f", at {found!r}" if found else ""
     if text[error.pos : error.pos + 1] in tuple("“”‘’，："):
         return f"{where}. JSON needs plain quotation marks and punctuation, not {text[error.pos]}"
     if start.startswith("'") or (start.startswith("{") and '"' not in start):

@@ -33,7 +33,7 @@ class ChatMessage(Wire):
     content: wire.Content = ""
     name: str = ""
     tool_call_id: str = ""
-    tool_calls: list[ChatToolCall] = Field([], max_length=limits.CALLS_IN_A_MESSAGE)
+    tool_calls: list[ChatToolCall] = Field([], max_length=limits.CALLS_IN_A_MESSAGE, fail_fast=True)
     function_call: wire.PastCall | None = None
 
     @model_validator(mode="before")
@@ -78,7 +78,7 @@ class NamedTool(Wire):
 
 class AllowedTools(Wire):
     mode: Literal["auto", "required"] = "auto"
-    tools: list[NamedTool] = Field(min_length=1, max_length=limits.TOOLS)
+    tools: list[NamedTool] = Field(min_length=1, max_length=limits.TOOLS, fail_fast=True)
 
 
 class ChatToolChoice(Wire):
@@ -96,22 +96,26 @@ class ResponseFormat(JsonSchema):
 
 
 class ChatRequest(wire.Generation):
-    messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)
     max_tokens: wire.MaxTokens | None = None
     max_completion_tokens: wire.MaxTokens | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS)] = ""
+    stop: Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] = ""
     stream_options: wire.StreamOptions | None = None
-    tools: list[ChatTool] = Field([], max_length=limits.TOOLS)
+    tools: list[ChatTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
     tool_choice: wire.ChoiceMode | ChatToolChoice = "auto"
     response_format: ResponseFormat | None = None
     n: int = Field(1, ge=1)
     logprobs: bool = False
     logit_bias: Json = Field(default_factory=dict)
-    modalities: list[str] = Field(default_factory=list)
+    modalities: list[str] = Field([], fail_fast=True)
     functions: list[Any] = Field(default_factory=list)
 
     def conversation(self, defaults: wire.Defaults) -> Conversation:
         self._refuse_unsupported()
+        last = self.messages[-1]
+        if last.role == "user" and "content" not in last.model_fields_set:
+            param = f"messages[{len(self.messages) - 1}].content"
+            raise BadRequest(f"{param} is missing, so there is nothing to answer.", param=param)
         conversation = self.start(
             [message.message(index) for index, message in enumerate(self.messages)],
             defaults,

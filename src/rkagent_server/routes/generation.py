@@ -1,15 +1,15 @@
 """POST /v1/chat/completions and POST /v1/responses."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from rkagent_server.chat.service import ChatService
-from rkagent_server.conversation import Conversation
+from rkagent_server.conversation import Conversation, Json
 from rkagent_server.errors import ApiError
-from rkagent_server.routes.body import parse_body, read_body
+from rkagent_server.routes.body import BodyReader, parse_body
 from rkagent_server.routes.chat_encoder import ChatEncoder
 from rkagent_server.routes.chat_request import ChatRequest
 from rkagent_server.routes.delivery import deliver, error_stream
@@ -23,48 +23,56 @@ CLIENT_LEFT = 499
 
 
 @dataclass(frozen=True)
+class _Asked:
+    conversation: Conversation
+    encoder: Encoder
+    stream: bool
+
+
 class GenerationRoutes:
-    service: ChatService
-    defaults: Defaults
-    model_name: str
+    def __init__(self, service: ChatService, defaults: Defaults, model_name: str) -> None:
+        self.service, self._defaults, self._model_name = service, defaults, model_name
+        self._bodies = BodyReader()
 
     async def chat(self, request: Request) -> Response:
         return await self._counted("chat", self._chat(request))
 
     async def responses(self, request: Request) -> Response:
-        return await self._counted("responses", self._responses(request))
+        return await self._counted("responses", self._reply(request, self._read_responses))
 
     async def _chat(self, request: Request) -> Response:
-        body = await read_body(request)
-        data = await self.service.off_loop(lambda: parse_body(body))
-        as_text = self.defaults.calls_as_text
-        try:
-            wire = await self.service.off_loop(lambda: ChatRequest.read(data))
-            conversation = await self.service.off_loop(lambda: wire.conversation(self.defaults))
+        as_text, streamed = self._defaults.calls_as_text, False
+
+        def read(data: Json) -> _Asked:
+            nonlocal streamed
+            streamed = data.get("stream") is True
+            wire = ChatRequest.read(data)
             usage = bool(wire.stream_options and wire.stream_options.include_usage)
-            encoder = ChatEncoder(self.model_name, include_usage=usage, calls_as_text=as_text)
-            return await self._reply(request, conversation, encoder, wire.stream)
+            encoder = ChatEncoder(self._model_name, include_usage=usage, calls_as_text=as_text)
+            return _Asked(wire.conversation(self._defaults), encoder, wire.stream)
+
+        try:
+            return await self._reply(request, read)
         except ApiError as error:
-            if not (as_text and data.get("stream") is True):
+            if not (as_text and streamed):
                 raise
             # A client that parses the text itself shows errors only from inside the stream.
-            encoder = ChatEncoder(self.model_name, include_usage=False, calls_as_text=True)
+            encoder = ChatEncoder(self._model_name, include_usage=False, calls_as_text=True)
             return error_stream(encoder, error)
 
-    async def _responses(self, request: Request) -> Response:
-        body = await read_body(request)
-        wire = await self.service.off_loop(lambda: ResponsesRequest.read(parse_body(body)))
-        conversation = await self.service.off_loop(lambda: wire.conversation(self.defaults))
-        encoder = ResponsesEncoder(self.model_name, conversation, wire.instructions)
-        return await self._reply(request, conversation, encoder, wire.stream)
+    def _read_responses(self, data: Json) -> _Asked:
+        wire = ResponsesRequest.read(data)
+        conversation = wire.conversation(self._defaults)
+        encoder = ResponsesEncoder(self._model_name, conversation, wire.instructions)
+        return _Asked(conversation, encoder, wire.stream)
 
-    async def _reply(
-        self, request: Request, conversation: Conversation, encoder: Encoder, stream: bool
-    ) -> Response:
+    async def _reply(self, request: Request, read: Callable[[Json], _Asked]) -> Response:
         control = ",".join(request.headers.getlist("cache-control")).lower()
         fresh = "no-cache" in control or "no-store" in control
-        ticket = await self.service.submit(conversation, may_repeat=not fresh)
-        return await deliver(request, ticket, encoder, stream=stream)
+        async with self._bodies.read(request) as body:
+            asked = await self.service.off_loop(lambda: read(parse_body(body)))
+            ticket = await self.service.submit(asked.conversation, may_repeat=not fresh)
+        return await deliver(request, ticket, asked.encoder, stream=asked.stream)
 
     async def _counted(self, route: str, handling: Awaitable[Response]) -> Response:
         try:

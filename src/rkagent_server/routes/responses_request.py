@@ -41,7 +41,7 @@ class ResponsesToolChoice(Wire):
     type: Literal["function", "allowed_tools"] = "function"
     name: str = ""
     mode: Literal["auto", "required"] = "auto"
-    tools: list[ResponsesTool] = Field([], max_length=limits.TOOLS)
+    tools: list[ResponsesTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
 
 
 class TextFormat(Wire):
@@ -54,12 +54,12 @@ class TextOptions(Wire):
 
 
 class ResponsesRequest(wire.Generation):
-    input: str | Annotated[list[InputItem], Field(max_length=limits.MESSAGES)] = Field(
-        examples=["Hello"]
+    input: str | Annotated[list[InputItem], Field(max_length=limits.MESSAGES, fail_fast=True)] = (
+        Field(examples=["Hello"])
     )
     instructions: str = ""
     max_output_tokens: wire.MaxTokens | None = None
-    tools: list[ResponsesTool] = Field([], max_length=limits.TOOLS)
+    tools: list[ResponsesTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
     tool_choice: wire.ChoiceMode | ResponsesToolChoice = "auto"
     text: TextOptions | None = None
     previous_response_id: str = ""

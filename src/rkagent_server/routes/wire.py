@@ -81,7 +81,9 @@ class Part(Wire):
     refusal: str = ""
 
 
-Content = str | Annotated[list[Part | str], Field(max_length=limits.PARTS_IN_A_MESSAGE)]
+Content = (
+    str | Annotated[list[Part | str], Field(max_length=limits.PARTS_IN_A_MESSAGE, fail_fast=True)]
+)
 
 
 def text_of(content: Content, param: str) -> str:
