@@ -29,13 +29,14 @@ _RESULT = (
     Message("user", '<tool_response>\n{"ok": true, "seconds": 3}\n</tool_response>'),
     Message("assistant", "That worked, and took 3 seconds."),
 )
-_PLAIN_QUESTION = (Message("user", "What is 6 plus 9?"), Message("assistant", "15."))
+_SUM = (Message("user", "What is 6 plus 9?"), Message("assistant", "15."))
+_DIFFERENCE = (Message("user", "How much is 8 minus 3?"), Message("assistant", "5."))
 # A model leans towards what it did last, so ending on words curbs calls that nobody asked for.
 _SMALL_TALK = (
-    Message("user", "一周有几天？"),
-    Message("assistant", "七天。"),
     Message("user", "I feel great today."),
     Message("assistant", "Glad to hear it!"),
+    Message("user", "给我推荐一种水果"),
+    Message("assistant", "芒果。"),
 )
 
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -65,14 +66,16 @@ def compact_prompt(system: str, tools: Sequence[Tool]) -> list[Message]:
     parts = (system.strip(), _HOW_TO_CALL, f"Tools:\n{listing}")
     usable = [(tool, call) for tool in tools if (call := _example_call(tool))]
     commands = list(_commands(usable, {tool.name for tool in tools}))
+    question = _question(usable)
     return [
         Message("system", "\n\n".join(filter(None, parts))),
         *_GREETING,
         *commands,
         *(_RESULT if commands else ()),
-        *_PLAIN_QUESTION,
-        *_question(usable),
+        *_SUM,
+        *question,
         *_SMALL_TALK,
+        *(_DIFFERENCE if question else ()),  # or every question would now seem to need a tool
     ]
 
 
