@@ -111,6 +111,7 @@ TABLE = [
     (tag('{"room": "\\ud83c"}'), [INVALID]),
     (tag('{"days": "1, 2"}'), [INVALID]),
     ('<tool_call>{"name": "set_fan", "arguments": {"room": "kitch', [INVALID]),
+    ('<tool_call>{"name": "set_fan", "arguments": {"speed": 15', [INVALID]),
     ("[set_fan(speed=level)]", [INVALID]),
     ("[set_fan(3)]", [INVALID]),
     ("[erase(all=True)]", [INVALID]),

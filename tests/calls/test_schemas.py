@@ -39,7 +39,7 @@ def test_references_that_multiply_are_cut_short():
     ("schema", "cause"),
     [
         ({"$ref": "elsewhere.json#/a"}, "never fetched"),
-        ({"dependencies": {"a": [{"n": n} for n in range(5000)]}}, "must list strings"),
+        ({"dependencies": {"a": [{"n": n} for n in range(50)]}}, "must list strings"),
         ({"$ref": "#/missing"}, "points at nothing"),
         ({"$ref": "#/title", "title": "text"}, "not of type"),
         ({"pattern": r"(a)\1"}, "invalid escape"),

@@ -27,6 +27,11 @@ def read_literal(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
+def may_be_cut_number(text: str) -> bool:
+    """With nothing after it, 15 may be the start of 150: a run can end with no reason given."""
+    return re.search(r"[:=,\[]\s*-?[\d.]+\Z", text[-64:]) is not None
+
+
 def read_json(text: str) -> Any:
     return json.loads(text, strict=False, object_pairs_hook=_without_conflicts)
 

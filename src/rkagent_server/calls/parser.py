@@ -12,6 +12,7 @@ from enum import Enum, auto
 from rkagent_server.calls import markers
 from rkagent_server.calls.dialects import DIALECTS
 from rkagent_server.calls.dialects.base import Dialect, Fit, Place, Scanner, fit
+from rkagent_server.calls.literals import may_be_cut_number
 from rkagent_server.calls.toolset import Draft, InvalidCall, Toolset
 
 _LEAD = re.compile(r"(?:```[a-z_]{0,12}\s{1,8}|```(?:json)?)?(?:\[\s{0,16})?")
@@ -157,7 +158,7 @@ class CallParser:
             self._end(body, body.text, "")
         elif cut_off:
             self._body, self.state = None, State.DONE
-        elif body.scanner.in_string and not closer:
+        elif not closer and (body.scanner.in_string or may_be_cut_number(text)):
             self._fail("a value is not finished")
         else:
             self._end(body, text.removesuffix(closer).rstrip("`\n "), "")

@@ -5,7 +5,7 @@ import re
 
 from rkagent_server.calls.brackets import Brackets
 from rkagent_server.calls.coercion import coerce, types_of
-from rkagent_server.calls.literals import read_literal
+from rkagent_server.calls.literals import may_be_cut_number, read_literal
 from rkagent_server.schemas import Schema
 
 _FENCE = re.compile(r"^```[a-z]*|```$")
@@ -40,7 +40,7 @@ class JsonReply:
         """Raise ValueError with what is wrong, for the model."""
         text = _FENCE.sub("", self.text.strip()).strip()
         try:
-            if self._brackets.in_string or not text:
+            if self._brackets.in_string or not text or may_be_cut_number(text):
                 raise ValueError("it is not finished")
             value = read_literal(text)
         except ValueError as error:
