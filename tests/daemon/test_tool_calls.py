@@ -71,6 +71,12 @@ def test_after_two_invalid_calls_the_model_answers_in_words_with_no_tools(tmp_pa
     assert first["version"] == 1 and "wifi_status" in first["problem"] and "900" in second["output"]
 
 
+def test_a_retry_never_takes_the_tokens_that_the_words_need(served):
+    served.sim.says(tagged("look_up_the_weather"), "I cannot.")
+    assert served.message(tools=DEVICE_TOOLS, max_tokens=16)["content"] == "I cannot."
+    assert "<tools>" not in fresh_prompts(served)[1]
+
+
 def test_generation_stops_before_the_model_invents_a_result(either):
     either.sim.says(tagged("get_battery") + "\nThe battery is at 99 percent and all is well today.")
     message = either.message(tools=DEVICE_TOOLS)

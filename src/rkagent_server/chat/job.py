@@ -17,10 +17,9 @@ from rkagent_server.errors import BadOutput, ContextOverflow
 from rkagent_server.events import Accepted, Event, Finish, FinishReason, Usage
 from rkagent_server.metrics import Metrics
 
-_RETRY = (
-    "That failed, and nothing was done: {problem}. If you can correct it without changing what "
-    "I asked for, do so. Otherwise tell me in words why it cannot be done."
-)
+# As a result and not as the user's words: told to correct itself, a small model calls whichever
+# tool is left, even when none fits.
+_RETRY = "Error, nothing was done: {problem}."
 _RETRY_REQUIRED = "That failed: {problem}. Reply again, corrected."
 _IN_WORDS = "(No tool can be used now: {problem}. Answer in plain words, and claim no new action.)"
 
@@ -48,9 +47,12 @@ class ChatJob:
             self._outlet.accept()
         reason, answer = self._first_attempt()
         strict = plan.call_required or plan.reply_schema is not None
-        if self._must_retry(answer) and (strict or plan.tools.callable):
+        # A retry that fails too must leave tokens for the answer in words.
+        affordable = self._tokens_left > 2 * self._usage.completion_tokens
+        if self._must_retry(answer) and (strict or (plan.tools.callable and affordable)):
             note = (_RETRY_REQUIRED if strict else _RETRY).format(problem=answer.problem)
-            reason, answer = self._retry([Message("assistant", answer.text), Message("user", note)])
+            told = Message("user" if strict else "tool", note)
+            reason, answer = self._retry([Message("assistant", answer.text), told])
         if self._must_retry(answer) and not strict:
             note = _IN_WORDS.format(problem=answer.problem)
             reason, answer = self._retry([Message("user", note)], with_tools=False)
