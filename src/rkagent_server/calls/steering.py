@@ -22,6 +22,17 @@ def byte_tokenizer() -> LLTokenizer:
     return LLTokenizer("byte")
 
 
+def _forced_text(matcher: LLMatcher) -> str:
+    """What must come next, less an end that shares a token with the model's next choice."""
+    forced = matcher.compute_ff_bytes()
+    if forced.endswith(b"}"):
+        # `}]` is one token. Given the brace alone, a model takes it that a comma must follow.
+        ahead = matcher.deep_copy()
+        ahead.try_consume_tokens(list(forced))
+        forced = forced if ahead.is_accepting() else forced.rstrip(b" {}")
+    return forced.decode(errors="ignore").rstrip("=")  # and so is `=set`
+
+
 class Steering:
     """Subclasses say which grammar applies when."""
 
@@ -36,8 +47,7 @@ class Steering:
         if self._matcher is None:
             return None
         kept = text[: len(text) - len(stray)]
-        # A forced "=" would split the token that it shares with a name.
-        forced = self._matcher.compute_ff_bytes().decode(errors="ignore").rstrip("=")
+        forced = _forced_text(self._matcher)
         if stray and not (may_pause and forced and self._may_replace(stray)):
             self._matcher = None
             return None
