@@ -305,6 +305,39 @@ def test_a_reasoning_model_answers_from_a_fresh_prompt(server, thought):
     assert "secret" not in repr(rig.person.events) + rig.agent.recorder.export()
 
 
+def test_a_model_that_answers_a_result_with_markup_gets_a_fresh_prompt(server):
+    markup = [{"error": {"message": "only markup", "code": "invalid_model_output"}}]
+    server.script(call("set_volume", value=5), markup, say("It is 5."))
+    assert Rig(server.url).ask("Volume to 5").answer == "It is 5."
+    assert [m["role"] for m in server.requests[2]["messages"]] == ["system", "user"]
+    server.script(call("set_volume", value=5), markup)
+    assert Rig(server.url).ask("Volume to 5").ending == "unavailable"
+    assert len(server.requests) == 6
+
+
+@pytest.mark.parametrize(
+    ("command", "table", "labelled"),
+    [
+        (
+            "free",
+            "      total  used  free\nMem:    8Gi   5Gi   3Gi\nSwap:  0B",
+            "Mem: total 8Gi, used 5Gi, free 3Gi\nSwap: total 0B",
+        ),
+        (
+            "df",
+            "Filesystem Size Use% Mounted on\n/dev/a 9G 40% /my disk\ndf: /x: denied",
+            "/dev/a: Size 9G, Use% 40%, Mount /my disk\ndf: /x: denied",
+        ),
+        ("uptime", "up 3 days\nload 1", "up 3 days\nload 1"),
+    ],
+)
+def test_a_table_is_labelled_for_the_model_alone(server, programs, command, table, labelled):
+    programs.add(command, f"echo '{table}'")
+    server.script(call("shell", command=command), say("OK"))
+    outcome = Rig(server.url, shell_tool(path=str(programs.folder))).ask("Memory?")
+    assert (outcome.actions[0].output, results(server.requests[1])) == (table, [labelled])
+
+
 def test_stopping_reports_a_change_in_flight_as_unknown(server):
     async def scenario():
         begun = asyncio.Event()

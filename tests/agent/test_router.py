@@ -28,12 +28,17 @@ def test_most_sentences_are_routed_right(path, share):
 def test_there_are_few_groups_and_none_has_more_than_ten_tools():
     groups = {tuple(tools) for path in (COMMANDS, SENTENCES) for _, _, tools, _ in judge(path)}
     assert max(map(len, groups)) == 10
-    assert len(groups) <= 6
+    assert len(groups) <= 7
 
 
-@pytest.mark.parametrize("sentence", ["zxqv", "那个东西咋样了", "Is Wi-Fi on?", "蓝牙打开了吗"])
+@pytest.mark.parametrize("sentence", ["zxqv", "那个东西咋样了", "How loud is it?"])
 def test_doubt_and_questions_about_state_get_only_reads(sentence):
     assert route(sentence) == READS
+
+
+@pytest.mark.parametrize("sentence", ["How much memory is free?", "Is Wi-Fi on?", "蓝牙打开了吗"])
+def test_what_only_a_command_can_tell_gets_the_shell_alone(sentence):
+    assert route(sentence) == ["shell"]
 
 
 def test_a_question_followed_by_an_order_gets_the_switch():

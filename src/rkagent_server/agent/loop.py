@@ -23,13 +23,14 @@ from rkagent_server.agent.memory import Memory, Turn
 from rkagent_server.agent.model import Health, Model, request_body
 from rkagent_server.agent.router import Router
 from rkagent_server.agent.settings import DEFAULT_CONTEXT, Settings
-from rkagent_server.agent.stream import Reply
+from rkagent_server.agent.stream import BAD_OUTPUT, Reply
 from rkagent_server.agent.text import well_formed
 from rkagent_server.agent.tools.registry import Entry
 from rkagent_server.agent.tools.shell import MAX_COMMANDS, SHELL
 from rkagent_server.agent.trace import Recorder
 
-_REASONING_MODEL = re.compile(r"(?<![a-z0-9])r1(?![0-9])|qwq|thinking", re.IGNORECASE)
+# Reasoning models, and SmolLM2, which answers a result by writing another.
+_COPIES_HISTORY = re.compile(r"(?<![a-z0-9])r1(?![0-9])|qwq|thinking|smollm2", re.IGNORECASE)
 Verdict = tuple[Ending, str, str]  # with a reason and a message
 
 
@@ -82,7 +83,7 @@ class _Request:
         self._reply = Reply()
         self._steps = 0
         self._action_rounds = 0
-        self._reasoned = False
+        self._copies_history = False
         self._dropped_calls = False
 
     async def run(self) -> Outcome:
@@ -93,7 +94,7 @@ class _Request:
                 self._clock.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
                 state = State.ACT if self._offered else State.ANSWER
                 while state is not State.DONE:
-                    state = await (self._act() if state is State.ACT else self._answer())
+                    state = await self._advance(state)
         except TimeoutError:
             message = f"The request took more than {self._settings.timeout:g} s."
             return self._finish(("limit", "timeout", message))
@@ -105,6 +106,16 @@ class _Request:
             self._finish(("stopped", "stopped", "Stopped."))
             raise
         return self._finish(self._verdict())
+
+    async def _advance(self, state: State) -> State:
+        try:
+            return await (self._act() if state is State.ACT else self._answer())
+        except Unavailable as error:
+            untried = self._settings.fresh_answer == "auto" and not self._answers_afresh
+            if not (error.reason == BAD_OUTPUT and self._turn.rounds and untried):
+                raise
+            self._copies_history = True
+            return State.ANSWER
 
     async def _act(self) -> State:
         # Judged before the calls run: those of one reply were all chosen without their results.
@@ -142,7 +153,7 @@ class _Request:
     @property
     def _answers_afresh(self) -> bool:
         if self._settings.fresh_answer == "auto":
-            return self._reasoned or bool(_REASONING_MODEL.search(self._health.model))
+            return self._copies_history or bool(_COPIES_HISTORY.search(self._health.model))
         return self._settings.fresh_answer == "on"
 
     async def _generate(self, offered: Sequence[Entry]) -> Reply:
@@ -162,7 +173,7 @@ class _Request:
             await self._agent.model.complete(body, settings.silence_timeout, reply, self._show)
         finally:
             self._tokens += reply.tokens
-            self._reasoned |= reply.reasoned
+            self._copies_history |= reply.reasoned
             self._agent.recorder.reply(body, reply, time.monotonic() - started)
         return reply
 

@@ -58,13 +58,14 @@ class Router:
             return []
         if device or launch:
             if _only_asks_for_state(text):
-                return self._reads()
+                has_own_tool = any(e.risk == "read" and e.group == DEVICE for e in named)
+                return self._reads() if has_own_tool else self._groups(SHELL)
             if chatty and not (command or here or asks or _has(words.COMPLAINT, text)):
                 return []
             also = [SHELL] if machine and (asks or not device) else []
             return self._groups(DEVICE, *also) if self._groups(DEVICE) else self._reads()
-        if machine:
-            return self._reads()
+        if machine:  # shown the other reads too, a small model calls every one of them
+            return self._groups(SHELL)
         if chatty and not (command and _has(words.TARGET, text)):
             return []
         if self._previous and len(text) <= _SHORT_SENTENCE and _has(words.FOLLOW_UP, text):

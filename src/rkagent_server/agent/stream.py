@@ -19,6 +19,7 @@ from rkagent_server.agent.text import shorten, well_formed
 from rkagent_server.conversation import Json, ToolCall
 
 UNPARSED = "(unparsed)"  # the only key of arguments that were not a JSON object
+BAD_OUTPUT = "invalid_model_output"  # the daemon got only markup from the model
 _MAX_BYTES = 8 << 20
 _THINK, _END_THINK = "<think>", "</think>"
 
@@ -54,7 +55,8 @@ def reported(error: Any, where: str) -> Halt:
     message = shorten(well_formed(str(details.get("message"))), 300)
     if details.get("code") == "context_length_exceeded":
         return LimitReached("context", message)
-    return Unavailable("server_error", f"The server failed ({where}): {message}")
+    reason = BAD_OUTPUT if details.get("code") == BAD_OUTPUT else "server_error"
+    return Unavailable(reason, f"The server failed ({where}): {message}")
 
 
 async def _payloads(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -115,7 +115,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "--fresh-answer",
         choices=("auto", "on", "off"),
         default=Settings.fresh_answer,
-        help="answer from only the question and the results (auto: for reasoning models)",
+        help="answer from only the question and the results (auto: if the model needs it)",
     )
     add("--trace", type=Path, metavar="FILE", help="append one JSON line a step")
     add("--host-root", type=Path, default=Path("/"), help=argparse.SUPPRESS)  # for tests

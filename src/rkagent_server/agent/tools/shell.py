@@ -11,7 +11,7 @@ SHELL = "shell"
 MAX_COMMANDS = 3
 TIME_LIMIT = 15.0
 _DESCRIPTION = (
-    "Run a Linux command on this computer. Memory: free -h. Disk: df -h. Load: uptime. "
+    "Run a Linux command on this computer. Memory: free -h. Disk: df -h / . Load: uptime. "
     "Temperature: cat /sys/class/thermal/thermal_zone*/temp. Network: ip -br addr. Time: date"
 )
 
@@ -49,7 +49,7 @@ def shell_tool(
             return f"{finished.output}\n[{finished.killed}]"  # the start of a read is still of use
         return finished.text(hint_length=process.OUTPUT_LIMIT) or "(no output)"
 
-    command = {"type": "string", "maxLength": 500, "description": "The command line"}
+    command = {"type": "string", "maxLength": 500, "description": "Such as uptime"}
     return Entry(
         SHELL,
         _DESCRIPTION,
