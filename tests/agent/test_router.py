@@ -31,7 +31,7 @@ def test_there_are_few_groups_and_none_has_more_than_ten_tools():
     assert len(groups) <= 7
 
 
-@pytest.mark.parametrize("sentence", ["zxqv", "那个东西咋样了", "How loud is it?"])
+@pytest.mark.parametrize("sentence", ["zxqv", "那个东西咋样了", "Is the sound on?"])
 def test_doubt_and_questions_about_state_get_only_reads(sentence):
     assert route(sentence) == READS
 

@@ -43,7 +43,9 @@ DEVICE_KEYWORDS = {
         音量, 声音, 静音, 大声, 小声, 出声, 没声, 点声, 吵, 太响, 喇叭, 扬声器, 音响, 听不清
         听不见, 听不到, 安静, 消音"""
     ),
-    "get_volume": _words("volume, loud, muted, sound level, 音量, 声音, 静音"),
+    "get_volume": _words(
+        "volume, vol, loud, mute, muted, sound, audio, speaker, 音量, 声音, 静音, 喇叭"
+    ),
     "get_battery": _words(
         """battery, batteries, charge, charging, charged, charger, juice, power left, power level
         much power, plugged in
