@@ -77,6 +77,13 @@ def test_a_retry_never_takes_the_tokens_that_the_words_need(served):
     assert "<tools>" not in fresh_prompts(served)[1]
 
 
+def test_result_tags_are_dropped_after_a_real_result_and_refused_without_one(served):
+    served.sim.says("<tool_response>\nIt is 150.\n</tool_response>")
+    messages = [*user("x"), {"role": "tool", "content": "150"}]
+    assert served.message(messages)["content"].strip() == "It is 150."
+    assert served.chat(tools=DEVICE_TOOLS).status_code == 422
+
+
 def test_generation_stops_before_the_model_invents_a_result(either):
     either.sim.says(tagged("get_battery") + "\nThe battery is at 99 percent and all is well today.")
     message = either.message(tools=DEVICE_TOOLS)

@@ -115,6 +115,14 @@ def test_a_built_in_format_writes_what_the_published_template_does(published, ou
                 assert got == want
 
 
+def test_a_model_that_has_never_seen_result_tags_gets_none_to_copy(published):
+    def has_tags(name, tools):
+        text = published[name].render([ASK, CALL, RESULT], tools, False).prompt.text
+        return "<tool_response>\nresult-1" in text
+
+    assert has_tags("smollm2", TOOLS) and has_tags("qwen2.5", []) and not has_tags("smollm2", [])
+
+
 def test_a_reasoning_model_with_one_string_tool_is_taught_the_short_form():
     chat_format = RawFormat(builtin.builtin_source(builtin.R1), "", send_ids=False)
     shell = Tool("shell", "Run it", {"properties": {"command": {"type": "string"}}})

@@ -29,7 +29,7 @@ from rkagent_server.agent.tools.registry import Entry
 from rkagent_server.agent.tools.shell import MAX_COMMANDS, SHELL
 from rkagent_server.agent.trace import Recorder
 
-# Reasoning models, and SmolLM2, which answers a result by writing another.
+# Reasoning models, and SmolLM2, which tends to repeat a result where it should answer.
 _COPIES_HISTORY = re.compile(r"(?<![a-z0-9])r1(?![0-9])|qwq|thinking|smollm2", re.IGNORECASE)
 Verdict = tuple[Ending, str, str]  # with a reason and a message
 

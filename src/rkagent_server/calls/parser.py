@@ -50,10 +50,15 @@ class _Body:
 
 
 class CallParser:
-    def __init__(self, tools: Toolset, *, untagged: bool = True) -> None:
-        """Without `untagged`, JSON and code outside call tags are always words."""
+    def __init__(
+        self, tools: Toolset, *, untagged: bool = True, after_result: bool = False
+    ) -> None:
+        """Without `untagged`, JSON and code outside call tags are always words.
+
+        `after_result` says that a real result came just before, which result tags merely quote.
+        """
         self.state = State.WORDS
-        self._untagged = untagged
+        self._untagged, self._after_result = untagged, after_result
         self._tools = tools
         self._input: deque[str] = deque()
         self._held = ""
@@ -119,7 +124,7 @@ class CallParser:
             self.state = State.OPENED
         elif tag in markers.RESULT_OPENERS and self.state is State.BETWEEN:
             self.state = State.DONE
-        elif tag in markers.RESULT_OPENERS:
+        elif tag in markers.RESULT_OPENERS and not self._after_result:
             self._fail("only a tool may write a result")
         elif self.state is State.OPENED:
             self._fail("the call is empty")

@@ -6,6 +6,8 @@ from rkagent_server.conversation import Json, Message, Tool
 from rkagent_server.prompt import compact, turns
 from rkagent_server.prompt.abilities import Abilities, with_tools
 
+_PLAIN_RESULT = "The tool ran, and returned:\n{result}\n\nTell me the outcome briefly."
+
 
 class Layout:
     def __init__(self, can: Abilities, system: str, tools: list[Tool], always_thinks: bool) -> None:
@@ -13,6 +15,8 @@ class Layout:
         self._tools = [turns.tool_json(tool) for tool in tools] if can.tools else []
         self._head = [Message("system", system)] if system else []
         self._history_in_words = not (can.past_calls and can.tools)
+        # A model that has neither been trained on the tags nor shown them only copies them.
+        self._knows_result_tags = bool(can.tools or tools)
         self._single_parameter = ""
         self.style = can.style if can.tools else styles.BY_NAME[compact.STYLE]
         if tools and not can.tools:
@@ -32,15 +36,19 @@ class Layout:
         messages = [*self._head, *rest]
         if not self._can.system:
             messages = [turns.system_as_user(message) for message in messages]
-        if self._history_in_words:
-            messages = [self._in_words(message) for message in messages]
+        messages = [self._in_words(m) if self._needs_words(m) else m for m in messages]
         plain = [turns.message_json(message) for message in turns.merge_neighbours(messages)]
         if self._tools and self._can.tools == "system message":
             blank = [] if self._head else [turns.message_json(Message("system"))]
             return with_tools(blank + plain, self._tools), []
         return plain, self._tools
 
+    def _needs_words(self, message: Message) -> bool:
+        return self._history_in_words or (message.role == "tool" and not message.call_id)
+
     def _in_words(self, message: Message) -> Message:
+        if message.role == "tool" and not self._knows_result_tags:
+            return Message("user", _PLAIN_RESULT.format(result=message.content))
         values = [call.arguments.get(self._single_parameter) for call in message.calls]
         if self._single_parameter and values and None not in values:
             calls = "".join(f"<tool>{value}</tool>" for value in values)

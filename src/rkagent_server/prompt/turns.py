@@ -19,7 +19,7 @@ def has_tool_history(messages: Sequence[Message]) -> bool:
 
 
 def link_results(messages: Sequence[Message]) -> list[Message]:
-    """Give each result the id and name of its call. One that answers no call becomes words."""
+    """Give each result the id and name of its call. One that answers no call gets no id."""
     linked: list[Message] = []
     waiting: dict[str, str] = {}
     for index, message in enumerate(messages):
@@ -35,7 +35,7 @@ def link_results(messages: Sequence[Message]) -> list[Message]:
             call_id = message.call_id if message.call_id in waiting else next(iter(waiting))
             linked.append(replace(message, call_id=call_id, name=waiting.pop(call_id)))
         else:
-            linked.append(in_words(message, None))
+            linked.append(replace(message, call_id=""))
     return linked
 
 
