@@ -1,9 +1,10 @@
-"""The figures of docs/performance.md that rkagent bench cannot give.
+"""The figures of docs/performance.md that do not come from rkagent bench.
 
 python -m scripts.measure modelled     board time by the cost model, from simulated counts
 python -m scripts.measure footprint    the daemon's own time and memory
 python -m scripts.measure scaling      time and memory as a request grows
 python -m scripts.measure rate GGUF    token rate against a bare llama-cpp-python loop
+    python -m scripts.measure steering GGUF  warm time to a call, with steering and without
 """
 
 import argparse
@@ -154,8 +155,28 @@ def rate(gguf):
         print(f"median ratio {median(ratios):.3f}")
 
 
+def time_to_call(daemon, sentence):
+    request = {"messages": user(sentence), "tools": DEVICE_TOOLS, "stream": True}
+    started = time.monotonic()
+    with daemon.http.stream("POST", "/v1/chat/completions", json=request) as response:
+        times = [time.monotonic() for line in response.iter_lines() if '"tool_calls":[' in line]
+    return times[0] - started
+
+
+def steering(gguf):
+    flags = ("--model", gguf, "--cache-size", "0", "--steering")
+    with Daemon(None, *flags, "on") as on, Daemon(None, *flags, "off") as off:
+        forms = ("把亮度调到{}", "Set the brightness to {}")
+        sentences = [forms[n % 2].format(111 + 13 * n) for n in range(11)]
+        _, *warm_rounds = [(time_to_call(on, s), time_to_call(off, s)) for s in sentences]
+    steered, plain = map(median, zip(*warm_rounds, strict=True))
+    print(f"steered {steered:.2f} s, not {plain:.2f} s: {plain / steered:.2f} times, median of 10")
+
+
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (modelled, footprint, scaling, rate)}
+    measures = {
+        measure.__name__: measure for measure in (modelled, footprint, scaling, rate, steering)
+    }
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("gguf", nargs="?")

@@ -83,9 +83,7 @@ STEPS = {
         styles.JSON_LIST,
         [
             "<",
-            "tool",
-            "_",
-            ("call", 'call>[{"name": "'),
+            ("tool", 'tool_call>[{"name": "'),
             "beep",
             ('",', '", "arguments":'),
             " {",
@@ -159,3 +157,11 @@ def test_what_is_supplied_is_what_a_valid_call_would_have_said(case):
         assert rest.startswith(written)
         rest, pauses = rest[len(written) :], pauses + (len(written) > 1)
     assert pauses >= 1
+
+
+@pytest.mark.parametrize(("before", "after_result"), [([], True), (["Use", " "], False)])
+def test_half_a_tag_forces_nothing_after_a_result_or_after_words(before, after_result):
+    steering = CallSteering(TOOLS, styles.JSON_LIST, after_result=after_result)
+    for token in (*before, "<", "tool", "_", "response", ">"):
+        steering.watch(token)
+        assert steering.follow(token) is None

@@ -1,3 +1,5 @@
+import asyncio
+import json
 import signal
 import socket
 import time
@@ -6,6 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from rkagent_server.engine.ticket import Ticket
+from rkagent_server.events import Text
+from rkagent_server.routes import delivery
+from rkagent_server.routes.chat_encoder import ChatEncoder
 from tests.support.daemon import Daemon, user, wait_until
 from tests.support.simulator import Simulator
 
@@ -175,3 +181,19 @@ def test_runs_wait_until_the_chip_has_cooled(tmp_path):
         (zone / "temp").write_text("70000\n")
         assert waiting.result()["content"] == "OK."
         assert daemon.health()["cooling"] is False
+
+
+def test_a_silent_stream_is_kept_alive_with_empty_deltas(monkeypatch):
+    async def chunks():
+        ticket = Ticket()
+        encoder = ChatEncoder("m", include_usage=False, calls_as_text=False)
+        stream = delivery._chunks(ticket, encoder)
+        await anext(stream)
+        silent = [await anext(stream), await anext(stream)]
+        ticket.put(Text('a"'))
+        return [
+            json.loads(chunk[6:])["choices"][0]["delta"] for chunk in [*silent, await anext(stream)]
+        ]
+
+    monkeypatch.setattr(delivery, "KEEP_ALIVE", 0.01)
+    assert asyncio.run(chunks()) == [{}, {}, {"content": 'a"'}]

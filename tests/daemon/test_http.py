@@ -14,6 +14,14 @@ from tests.support.simulator import Simulator
 BODY = json.dumps({"messages": user("亮度")}, ensure_ascii=False, indent=1)
 
 
+async def connect_to(app):
+    config = uvicorn.Config(app, lifespan="off", log_config=None)
+    state, loop = uvicorn.server.ServerState(), asyncio.get_running_loop()
+    ours, theirs = socket.socketpair()
+    await loop.connect_accepted_socket(lambda: LimitedProtocol(config, state, {}), theirs)
+    return ours
+
+
 def post(daemon, content):
     return daemon.http.post(
         "/v1/chat/completions", content=content, headers={"Cache-Control": "no-cache"}
@@ -105,12 +113,7 @@ def test_a_request_that_is_not_sent_in_time_is_a_408(monkeypatch, sent):
             pass
 
     async def exchange():
-        config = uvicorn.Config(read_body, lifespan="off", log_config=None)
-        state = uvicorn.server.ServerState()
-        loop = asyncio.get_running_loop()
-        ours, theirs = socket.socketpair()
-        await loop.connect_accepted_socket(lambda: LimitedProtocol(config, state, {}), theirs)
-        reader, writer = await asyncio.open_connection(sock=ours)
+        reader, writer = await asyncio.open_connection(sock=await connect_to(read_body))
         writer.write(sent)
         reply = await reader.read()
         writer.close()
@@ -118,6 +121,25 @@ def test_a_request_that_is_not_sent_in_time_is_a_408(monkeypatch, sent):
 
     monkeypatch.setattr(limits, "SECONDS_TO_SEND", 0.05)
     assert asyncio.run(exchange()).startswith(b"HTTP/1.1 408")
+
+
+def test_a_stream_that_nobody_reads_is_closed(monkeypatch):
+    async def exchange():
+        gone = asyncio.Event()
+
+        async def flood(scope, receive, send):
+            await receive()
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body", "body": bytes(2**22), "more_body": True})
+            assert (await receive())["type"] == "http.disconnect"
+            gone.set()
+
+        with await connect_to(flood) as ours:
+            ours.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+            return await asyncio.wait_for(gone.wait(), 30)
+
+    monkeypatch.setattr(limits, "SECONDS_TO_READ", 0.05)
+    assert asyncio.run(exchange())
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from rkagent_server.schemas import Schema
 
 # Less than this tends to share a token with what follows, so a pause would save nothing.
 _SHORTEST_WORTH_A_PAUSE = 3
+_EARLY_TRIGGER = "<tool"
 
 
 @cache
@@ -66,6 +67,7 @@ class Steering:
         if len(forced) < _SHORTEST_WORTH_A_PAUSE:
             return False
         inside_word = self._written[-1:].isalnum() and (forced[0].isalnum() or forced[0] == "_")
+        inside_word &= self._written != _EARLY_TRIGGER
         # In `"say "hi""` the second quotation mark only seems to end the string.
         inner_quote = self._written.endswith(' "') and forced[0] in ",}"
         return not inside_word and not inner_quote
@@ -105,8 +107,11 @@ class ReplySteering(Steering):
 
 
 class CallSteering(Steering):
-    def __init__(self, tools: Toolset, style: Style) -> None:
+    def __init__(self, tools: Toolset, style: Style, *, after_result: bool = False) -> None:
         super().__init__()
+        # A reply that opens with "<tool" has chosen to call, unless it may be quoting a result.
+        # That saves two tokens where the tag is not one.
+        self._may_open_early = not after_result and style.trigger.startswith(_EARLY_TRIGGER)
         self._tools = tools
         self._style = style
         self._head = ""  # set while a name is being written
@@ -125,6 +130,9 @@ class CallSteering(Steering):
         if self._matcher is not None:
             return
         trigger, before = self._style.trigger, self._recent
+        if self._may_open_early and before + text == _EARLY_TRIGGER:
+            trigger = _EARLY_TRIGGER
+        self._may_open_early &= trigger.startswith(before + text) and before + text != trigger
         self._recent = (before + text)[-len(trigger) :]
         position = (before + text).find(trigger, max(0, len(before) - len(trigger) + 1))
         if position >= 0:

@@ -23,8 +23,7 @@ class Answer:
         self._plan, self._tools, self._outlet, self._on_repair = plan, tools, outlet, on_repair
         conversation = plan.conversation
         untagged = bool(conversation.tools) or has_tool_history(conversation.messages)
-        after_result = conversation.messages[-1].role == "tool"
-        parser = CallParser(tools, untagged=untagged, after_result=after_result)
+        parser = CallParser(tools, untagged=untagged, after_result=plan.after_result)
         self._parser = parser if plan.parses_calls else None
         self._json = JsonReply(plan.reply_schema) if plan.reply_schema else None
         # A client's stop string must not cut JSON short, which would then be mended.

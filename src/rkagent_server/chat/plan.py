@@ -33,6 +33,7 @@ class Plan:
         allowed = () if choice == "none" else conversation.allowed_tools or None
         self.tools = Toolset(conversation.tools, allowed, options.aliases)
         self.call_required = choice == "required"
+        self.after_result = conversation.messages[-1].role == "tool"
         self.reply_schema = None
         if conversation.reply_schema is not None and not self.call_required:
             self.reply_schema = compile_schema(conversation.reply_schema, "response_format")
@@ -79,7 +80,7 @@ class Plan:
 
     def call_steering(self, rendered: Rendered) -> CallSteering | None:
         if self.model.steering and rendered.style is not None and self.tools.callable:
-            return CallSteering(self.tools, rendered.style)
+            return CallSteering(self.tools, rendered.style, after_result=self.after_result)
         return None
 
     def _note(self, with_tools: bool) -> str:

@@ -17,6 +17,7 @@ class Ticket:
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
         self._items: deque[Event | ApiError] = deque()
+        self._alarm: asyncio.TimerHandle | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     def put(self, item: Event | ApiError) -> None:
@@ -34,12 +35,12 @@ class Ticket:
             if deadline is not None and self._loop.time() >= deadline:
                 return None
             self._waiter = self._loop.create_future()
-            timer = None if deadline is None else self._loop.call_at(deadline, self._wake)
-            try:
-                await self._waiter
-            finally:
-                if timer is not None:
-                    timer.cancel()
+            # A timer left from an earlier token only wakes this loop early, and costs far less
+            # than a new one for each token.
+            if deadline is not None and (self._alarm is None or self._alarm.when() > deadline):
+                self._cancel_alarm()
+                self._alarm = self._loop.call_at(deadline, self._ring)
+            await self._waiter
         item = self._items.popleft()
         if isinstance(item, ApiError):
             raise item
@@ -49,7 +50,16 @@ class Ticket:
         """Give up the place in the queue, or abort the run."""
         if not self.closed:
             self.closed = True
+            self._cancel_alarm()
             self._on_close(self)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._wake()
+
+    def _cancel_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

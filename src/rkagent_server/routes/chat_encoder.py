@@ -8,7 +8,7 @@ from rkagent_server.calls.styles import call_json
 from rkagent_server.conversation import Json, ToolCall
 from rkagent_server.errors import ApiError
 from rkagent_server.events import Call, Event, Finish, FinishReason, Reasoning, Text, Usage
-from rkagent_server.routes.encoding import new_id, sse
+from rkagent_server.routes.encoding import json_bytes, new_id, sse
 from rkagent_server.routes.errors import error_reply
 from rkagent_server.routes.replies import ChatCompletion, ChatUsage, ReplyMessage, ReplyToolCall
 
@@ -20,6 +20,8 @@ class ChatEncoder:
         self._id, self._created, self._model = new_id("chatcmpl-"), int(time.time()), model
         self._include_usage, self._calls_as_text = include_usage, calls_as_text
         self._calls = 0
+        # Nearly every chunk is text, and only the text differs between them.
+        self._before_text, _, self._after_text = self._delta({"content": ""}).rpartition(b'""')
 
     def start(self) -> Iterator[bytes]:
         yield self._delta({"role": "assistant"})
@@ -30,7 +32,7 @@ class ChatEncoder:
     def encode(self, event: Event) -> Iterator[bytes]:
         match self._as_sent(event):
             case Text(text):
-                yield self._delta({"content": text})
+                yield self._before_text + json_bytes(text) + self._after_text
             case Reasoning(text):
                 yield self._delta({"reasoning_content": text})
             case Call(call):

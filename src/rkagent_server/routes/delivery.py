@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import suppress
 from typing import Any, TypeVar
 
-from sse_starlette.sse import EventSourceResponse, SendTimeoutError
+from sse_starlette.sse import EventSourceResponse
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from rkagent_server import limits
 from rkagent_server.engine.ticket import Ticket
 from rkagent_server.errors import ApiError
 from rkagent_server.events import Accepted, Event, Finish
@@ -27,19 +25,12 @@ TRIMMED_HEADER = "X-Trimmed-Messages"
 
 class _Stream(EventSourceResponse):
     def __init__(self, ticket: Ticket, encoder: Encoder, headers: dict[str, str]) -> None:
-        super().__init__(
-            _chunks(ticket, encoder),
-            headers=headers,
-            ping=0,
-            sep="\n",
-            send_timeout=limits.SECONDS_TO_READ,
-        )
+        super().__init__(_chunks(ticket, encoder), headers=headers, ping=0, sep="\n")
         self._ticket = ticket
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with suppress(SendTimeoutError):
-                await super().__call__(scope, receive, send)
+            await super().__call__(scope, receive, send)
         finally:
             self._ticket.close()
 

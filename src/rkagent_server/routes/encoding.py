@@ -10,6 +10,7 @@ from rkagent_server.events import Event
 
 # JSON allows these raw, but some clients split lines on them.
 _LINE_BREAKS = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 class Encoder(Protocol):
@@ -26,8 +27,11 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 
 
+def json_bytes(value: object) -> bytes:
+    text = _COMPACT.encode(value)
+    return (text if text.isascii() else text.translate(_LINE_BREAKS)).encode(errors="replace")
+
+
 def sse(data: Mapping[str, Any], event: str = "") -> bytes:
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
-    text = text if text.isascii() else text.translate(_LINE_BREAKS)
     head = f"event: {event}\n" if event else ""
-    return f"{head}data: {text}\n\n".encode(errors="replace")
+    return b"%sdata: %s\n\n" % (head.encode(), json_bytes(data))
