@@ -69,10 +69,13 @@ def test_large_bodies_that_pile_up_are_refused_and_small_ones_are_not(served):
     head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
     large = BODY + " " * 2**20
     with ExitStack() as stack:
-        for _ in range(limits.LARGE_BODIES_BYTES // limits.BODY_BYTES):
+        # One that is still arriving may be the one refused, so a few more than would just do.
+        for _ in range(4 * limits.LARGE_BODIES_BYTES // limits.BODY_BYTES):
             unfinished = stack.enter_context(socket.create_connection(("127.0.0.1", served.port)))
             unfinished.sendall(head % limits.BODY_BYTES + b" " * (limits.BODY_BYTES - 2**16))
-        wait_until(lambda: post(served, large).status_code == 503)
+            if refused := post(served, large).status_code == 503:
+                break
+        assert refused
         assert post(served, BODY).status_code == 200
     wait_until(lambda: post(served, large).status_code == 200)
 
