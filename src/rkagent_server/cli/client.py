@@ -1,6 +1,7 @@
 """`rkagent`: the user's command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from rkagent_server import __version__
 from rkagent_server.cli import agent, bench, doctor
 
 INTERRUPTED = 130
+READER_GONE = 141
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.run(args))
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+        return READER_GONE
 
 
 if __name__ == "__main__":
