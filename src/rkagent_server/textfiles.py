@@ -20,13 +20,21 @@ def decode_text(data: bytes) -> str:
         ) from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     """Raise ValueError with a message that names the file and the cause."""
     try:
-        text = decode_text(path.read_bytes())
-        return tomllib.loads(text)
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Raise ValueError with a message that names the file and the cause."""
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path}: {error}{_toml_hint(text, str(error))}") from None
     except ValueError as error:

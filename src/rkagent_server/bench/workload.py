@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from rkagent_server.textfiles import decode_text
+from rkagent_server.textfiles import read_text
 
 CHAT_SYSTEM = (
     "You are the assistant built into a small computer. You work without a network, so you rely "
@@ -84,18 +84,9 @@ def _device_tools() -> list[dict[str, Any]]:
     return list(json.loads(resources.files(__package__).joinpath("tools.json").read_bytes()))
 
 
-def _read_text(path: Path) -> str:
-    try:
-        return decode_text(path.read_bytes())
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-
-
 def _read_tools(path: Path) -> list[dict[str, Any]]:
     try:
-        tools = json.loads(_read_text(path))
+        tools = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}: not JSON: {error}") from None
     if not isinstance(tools, list) or not tools:
@@ -108,7 +99,7 @@ def _read_tools(path: Path) -> list[dict[str, Any]]:
 
 
 def _read_sentences(path: Path) -> tuple[str, ...]:
-    lines = (line.strip() for line in _read_text(path).splitlines())
+    lines = (line.strip() for line in read_text(path).splitlines())
     # A sentence sent twice after one prefix would be a repeat.
     sentences = tuple(dict.fromkeys(filter(None, lines)))
     if not sentences:

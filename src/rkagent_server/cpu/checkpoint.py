@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rkagent_server import textfiles
 from rkagent_server.conversation import Json
 from rkagent_server.errors import LoadError
-from rkagent_server.textfiles import decode_text
 
 SINGLE_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
@@ -23,11 +23,9 @@ _STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 def read_text(path: Path) -> str:
     try:
-        return decode_text(path.read_bytes())
-    except OSError as error:
-        raise LoadError(f"{path}: {error.strerror}") from None
+        return textfiles.read_text(path)
     except ValueError as error:
-        raise LoadError(f"{path}: {error}") from None
+        raise LoadError(str(error)) from None
 
 
 def read_json(path: Path, *, optional: bool = False) -> Json:
