@@ -5,26 +5,26 @@ import math
 import os
 from pathlib import Path
 
+from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.model import ChatOptions
 from rkagent_server.chat.service import ChatService
-from rkagent_server.conversation import Conversation
 from rkagent_server.engine.engine import Engine
 from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.watchdog import Watchdog
-from rkagent_server.errors import ApiError
 from rkagent_server.host import systemd
 from rkagent_server.host.thermal import read_temperature
-from rkagent_server.metrics import Metrics
 from rkagent_server.routes.access import Access, host_name
 from rkagent_server.routes.body import parse_body
-from rkagent_server.routes.chat_request import ChatRequest
 from rkagent_server.routes.errors import printable
 from rkagent_server.routes.generation import GenerationRoutes
+from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.wire import Defaults
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.routes.table import build_app
-from rkagent_server.routes.wire import Defaults
 from rkagent_server.settings import Settings
-from rkagent_server.textfiles import decode_text
+from rkagent_server.values.conversation import Conversation
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.textfiles import decode_text
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Daemon:
     def _load(self, watchdog: Watchdog) -> Runner:
         # Imported here, on the worker thread, so that the port answers before they are.
         import rkagent_server.chat.job  # noqa: F401
-        from rkagent_server.loading import Loader
+        from rkagent_server.models.loading import Loader
 
         runner, self._service.model = Loader(self._settings, watchdog).load()
         if self._preload is not None:

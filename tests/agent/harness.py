@@ -16,7 +16,7 @@ from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.device import device_tools
 from rkagent_server.agent.tools.registry import Entry, build_registry, object_schema
 from rkagent_server.agent.trace import Recorder
-from rkagent_server.conversation import ToolCall
+from rkagent_server.values.conversation import ToolCall
 
 RKAGENT = [sys.executable, "-m", "rkagent_server.cli.client"]
 DATA = Path(__file__).parent / "data"

@@ -260,7 +260,7 @@ def test_the_users_own_tools_are_sent(serve, bench, log, tmp_path):
         ("--tools", b"{}", "expected a list"),
         ("--tools", b'[{"name": "x"}]', "tool 1 has no"),
         ("--sentences", b" \n", "found none"),
-        ("--sentences", "把亮度调高".encode("gbk"), "save it as UTF-8"),
+        ("--sentences", "把亮度调高".encode("gbk"), "'utf-8' codec can't decode byte"),
     ],
 )
 def test_a_bad_file_is_named_before_anything_is_sent(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rkagent_server.calls.parser import CallParser, Malformed
 from rkagent_server.calls.toolset import InvalidCall, Toolset
-from rkagent_server.conversation import Tool
+from rkagent_server.values.conversation import Tool
 from tests.support.mangling import mangled_calls, objects, spellings
 
 FAN = {

@@ -6,8 +6,8 @@ from hypothesis import given
 from rkagent_server.calls import styles
 from rkagent_server.calls.steering import CallSteering, ReplySteering
 from rkagent_server.calls.toolset import Toolset
-from rkagent_server.conversation import Tool
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
+from rkagent_server.values.conversation import Tool
 from tests.support.mangling import objects
 
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from rkagent_server.conversation import Prompt, Sampling
 from rkagent_server.cpu.sources import resolve
 from rkagent_server.engine.backend import Flow, Splice
-from rkagent_server.errors import ContextOverflow, LoadError, RunError
+from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
 llama_cpp = pytest.importorskip("llama_cpp", reason="needs the cpu extra")
 

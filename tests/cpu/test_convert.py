@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rkagent_server.errors import LoadError
+from rkagent_server.values.errors import LoadError
 
 pytest.importorskip("llama_cpp", reason="needs the cpu extra")
 

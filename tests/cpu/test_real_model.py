@@ -1,8 +1,8 @@
 import pytest
 
-from rkagent_server.conversation import Prompt, Sampling
 from rkagent_server.cpu.backend import CpuBackend
 from rkagent_server.engine.backend import Flow
+from rkagent_server.values.conversation import Prompt, Sampling
 
 pytestmark = pytest.mark.real_model
 

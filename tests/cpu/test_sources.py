@@ -12,7 +12,7 @@ import pytest
 from rkagent_server.cpu.backend import CpuBackend
 from rkagent_server.cpu.sources import model_cache as cache_folder
 from rkagent_server.cpu.sources import resolve
-from rkagent_server.errors import LoadError
+from rkagent_server.values.errors import LoadError
 
 COMMIT = "c0ffee" * 6 + "0000"
 

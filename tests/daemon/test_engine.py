@@ -9,9 +9,9 @@ import openai
 import pytest
 
 from rkagent_server.engine.ticket import Ticket
-from rkagent_server.events import Text
 from rkagent_server.routes import delivery
-from rkagent_server.routes.chat_encoder import ChatEncoder
+from rkagent_server.routes.openai.chat_encoder import ChatEncoder
+from rkagent_server.values.events import Text
 from tests.support.daemon import Daemon, user, wait_until
 from tests.support.simulator import Simulator
 

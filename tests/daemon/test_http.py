@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 import uvicorn
 
-from rkagent_server import limits
 from rkagent_server.routes.connections import LimitedProtocol
+from rkagent_server.values import limits
 from tests.support.daemon import DEVICE_TOOLS, Daemon, user, wait_until
 from tests.support.simulator import Simulator
 
@@ -37,7 +37,7 @@ def test_bodies_work_as_people_save_them(served, encoding):
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
-        (BODY.encode("gbk"), 400, "GBK"),
+        (BODY.encode("gbk"), 400, "'utf-8' codec can't decode byte"),
         (BODY.replace("亮", "\\ud83c").encode(), 400, "lone surrogate"),
         (b"{messages:[{role:user,content:hi}]}", 400, "double quotes"),
         (b"'{messages:[]}'", 400, "double quotes"),

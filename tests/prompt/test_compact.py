@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from rkagent_server.conversation import Tool, ToolCall
 from rkagent_server.prompt.compact import compact_prompt
+from rkagent_server.values.conversation import Tool, ToolCall
 
 DATA = Path(__file__).parent.parent / "data"
 STRING = {"type": "string"}

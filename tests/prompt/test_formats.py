@@ -4,12 +4,12 @@ import re
 import pytest
 
 from rkagent_server.calls import styles
-from rkagent_server.conversation import Message, TemplateSource, Tool, ToolCall
-from rkagent_server.errors import LoadError
 from rkagent_server.prompt import builtin, compact
 from rkagent_server.prompt.raw_format import RawFormat
 from rkagent_server.prompt.selection import select_format
 from rkagent_server.settings import Settings, choices_of
+from rkagent_server.values.conversation import Message, TemplateSource, Tool, ToolCall
+from rkagent_server.values.errors import LoadError
 
 LAMP = {"type": "object", "properties": {"room": {"type": "string"}, "kinds": {"type": "array"}}}
 TOOLS = [Tool("set_lamp", "开灯", LAMP), Tool("beep", "Make a sound", {"type": "object"})]

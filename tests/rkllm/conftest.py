@@ -1,9 +1,9 @@
 import pytest
 
-from rkagent_server.conversation import Sampling
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import identify
 from rkagent_server.rkllm.log import NativeLog
+from rkagent_server.values.conversation import Sampling
 from tests.support.simulator import Simulator
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from rkagent_server.conversation import Sampling
-from rkagent_server.errors import LoadError
 from rkagent_server.rkllm.declarations import packaged, parse
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import identify
 from rkagent_server.rkllm.log import NativeLog
+from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.errors import LoadError
 from tests.support.rkllm_header import CALLBACK, LAYOUTS, header
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "generate_declarations.py"

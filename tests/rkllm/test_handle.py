@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from rkagent_server.conversation import Sampling
-from rkagent_server.errors import LoadError, RunError
 from rkagent_server.rkllm.handle import cpu_mask
 from rkagent_server.rkllm.log import explain_failure, overflow
+from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.errors import LoadError, RunError
 
 EOS = "<|im_end|>"
 

@@ -1,8 +1,8 @@
 import pytest
 
-from rkagent_server.errors import LoadError
 from rkagent_server.rkllm import library
 from rkagent_server.rkllm.library import find_library, identify
+from rkagent_server.values.errors import LoadError
 from tests.support.simulator import build
 
 

@@ -17,7 +17,7 @@ from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.patrol import Reading, investigate, take_readings
 from rkagent_server.agent.settings import Thresholds
 from rkagent_server.agent.terminal import Terminal
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 EXIT_CODES = {"done": 0, "failed": 1, "unavailable": 3, "declined": 4, "limit": 5, "stopped": 130}
 FINDINGS = 6

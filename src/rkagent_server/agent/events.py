@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 # "refused" and "declined" calls never started. An "unknown" one started and was cut short.
 Status = Literal["ok", "failed", "unknown", "declined", "refused"]

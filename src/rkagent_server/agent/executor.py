@@ -13,7 +13,7 @@ from rkagent_server.agent.text import shorten, well_formed
 from rkagent_server.agent.tools.process import OUTPUT_LIMIT
 from rkagent_server.agent.tools.registry import CutShort, Entry, Risk, ToolError
 from rkagent_server.agent.tools.shell import MAX_COMMANDS, SHELL
-from rkagent_server.conversation import Json, ToolCall
+from rkagent_server.values.conversation import Json, ToolCall
 
 DECLINED = "declined by user"
 REPEATED = "repeated_call"

@@ -12,7 +12,7 @@ import httpx
 from rkagent_server.agent.events import Event, LimitReached, Unavailable, Waiting
 from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.stream import Reply, read_stream, reported
-from rkagent_server.conversation import Json, Message
+from rkagent_server.values.conversation import Json, Message
 
 _POLL_SECONDS = 0.5
 _PROBE_SECONDS = 5

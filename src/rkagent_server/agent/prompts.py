@@ -14,7 +14,7 @@ from rkagent_server.agent.tables import label_columns
 from rkagent_server.agent.text import call_label, shorten
 from rkagent_server.agent.tools.registry import Entry
 from rkagent_server.agent.tools.shell import SHELL
-from rkagent_server.conversation import Json, Message, ToolCall
+from rkagent_server.values.conversation import Json, Message, ToolCall
 
 # The daemon caches the system message with the tools, so nothing that varies belongs in these.
 WITH_TOOLS = (

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from rkagent_server.agent.events import Action, Event, Outcome, Waiting, Words
 from rkagent_server.agent.trace import VERSION
-from rkagent_server.conversation import Json
-from rkagent_server.textfiles import decode_text
+from rkagent_server.values.conversation import Json
+from rkagent_server.values.textfiles import decode_text
 
 
 @dataclass

@@ -16,7 +16,7 @@ from rkagent_server.agent.events import (
     Words,
 )
 from rkagent_server.agent.text import shorten, well_formed
-from rkagent_server.conversation import Json, ToolCall
+from rkagent_server.values.conversation import Json, ToolCall
 
 UNPARSED = "(unparsed)"  # the only key of arguments that were not a JSON object
 BAD_OUTPUT = "invalid_model_output"  # the daemon got only markup from the model

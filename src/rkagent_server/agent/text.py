@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp", "Zs"}
 _PROSE = " \n\t\u00a0\u3000\u200c\u200d"  # the joiners build emoji and some scripts

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rkagent_server.agent.events import Action, Outcome, Tokens
 from rkagent_server.agent.stream import Reply
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 VERSION = 1
 RUNS_KEPT = 100

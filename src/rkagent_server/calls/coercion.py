@@ -6,8 +6,8 @@ from typing import Any
 
 from rkagent_server.calls.literals import CONSTANTS, read_literal
 from rkagent_server.calls.names import same_but_for_case
-from rkagent_server.conversation import Json
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
+from rkagent_server.values.conversation import Json
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]{1,30})?(?:[eE][+-]?[0-9]{1,2})?")
 _JSON_TYPES = {

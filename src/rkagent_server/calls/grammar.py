@@ -10,8 +10,8 @@ import json
 from rkagent_server.calls.coercion import types_of
 from rkagent_server.calls.markers import GEMMA_QUOTE
 from rkagent_server.calls.styles import Style
-from rkagent_server.conversation import Json
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
+from rkagent_server.values.conversation import Json
 
 NEXT_IN_LIST = ","
 _MAX_NODES = 200  # past this, and so in recursive schemas, any value may stand

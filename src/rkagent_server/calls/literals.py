@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _STRING = r'"(?:[^"\\]|\\.)*"'

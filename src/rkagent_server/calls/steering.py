@@ -11,7 +11,7 @@ from llguidance import LLMatcher, LLTokenizer
 from rkagent_server.calls import grammar
 from rkagent_server.calls.styles import Style
 from rkagent_server.calls.toolset import Toolset
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
 
 # Less than this tends to share a token with what follows, so a pause would save nothing.
 _SHORTEST_WORTH_A_PAUSE = 3

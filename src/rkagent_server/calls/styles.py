@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rkagent_server.conversation import ToolCall
+from rkagent_server.values.conversation import ToolCall
 
 
 @dataclass(frozen=True)

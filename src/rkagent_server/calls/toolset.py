@@ -11,9 +11,9 @@ from typing import Any
 from rkagent_server.calls.coercion import coerce, types_of
 from rkagent_server.calls.literals import read_literal
 from rkagent_server.calls.names import closest_name
-from rkagent_server.conversation import Json, Tool, ToolCall
-from rkagent_server.errors import BadRequest
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
+from rkagent_server.values.conversation import Json, Tool, ToolCall
+from rkagent_server.values.errors import BadRequest
 
 _CACHED_SCHEMA_BYTES = 4096
 _MAX_CPU_SECONDS = 5.0  # for checking all the schemas of a request, while other requests wait

@@ -8,8 +8,8 @@ from rkagent_server.chat.json_reply import JsonReply
 from rkagent_server.chat.outlet import Outlet
 from rkagent_server.chat.plan import Plan
 from rkagent_server.chat.stops import StopFilter
-from rkagent_server.events import FinishReason
 from rkagent_server.prompt.turns import has_tool_history
+from rkagent_server.values.events import FinishReason
 
 MAX_CALLS = 32
 

@@ -10,7 +10,7 @@ from rkagent_server.chat.outlet import Outlet
 from rkagent_server.chat.repetition import LoopDetector
 from rkagent_server.chat.thoughts import ThoughtSplitter
 from rkagent_server.engine.backend import Flow, Token, Verdict
-from rkagent_server.events import FinishReason
+from rkagent_server.values.events import FinishReason
 
 
 class Attempt:

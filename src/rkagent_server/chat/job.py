@@ -8,14 +8,14 @@ from rkagent_server.calls.steering import ReplySteering, Steering
 from rkagent_server.chat.answer import Answer
 from rkagent_server.chat.attempt import Attempt
 from rkagent_server.chat.bad_outputs import save_bad_output
+from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.outlet import Outlet
 from rkagent_server.chat.plan import Plan
-from rkagent_server.conversation import Message, Prompt
 from rkagent_server.engine.backend import Flow, Token, Verdict
 from rkagent_server.engine.runner import Runner
-from rkagent_server.errors import BadOutput, ContextOverflow
-from rkagent_server.events import Accepted, Event, Finish, FinishReason, Usage
-from rkagent_server.metrics import Metrics
+from rkagent_server.values.conversation import Message, Prompt
+from rkagent_server.values.errors import BadOutput, ContextOverflow
+from rkagent_server.values.events import Accepted, Event, Finish, FinishReason, Usage
 
 # As a result and not as the user's words: told to correct itself, a small model calls whichever
 # tool is left, even when none fits.

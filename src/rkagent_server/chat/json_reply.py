@@ -6,7 +6,7 @@ import re
 from rkagent_server.calls.brackets import Brackets
 from rkagent_server.calls.coercion import coerce, types_of
 from rkagent_server.calls.literals import may_be_cut_number, read_literal
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
 
 _FENCE = re.compile(r"^```[a-z]*|```$")
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rkagent_server.conversation import Sampling
 from rkagent_server.engine.backend import ModelInfo, Splice
+from rkagent_server.values.conversation import Sampling
 
 if TYPE_CHECKING:
     from rkagent_server.prompt.formats import ChatFormat

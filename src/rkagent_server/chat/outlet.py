@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from rkagent_server.conversation import ToolCall
-from rkagent_server.events import Accepted, Call, Event, Reasoning, Text
+from rkagent_server.values.conversation import ToolCall
+from rkagent_server.values.events import Accepted, Call, Event, Reasoning, Text
 
 _CALL_TAG = "<tool_call>"
 _BROKEN_TAG = "<tool_call\u200b>"

@@ -9,12 +9,12 @@ from rkagent_server.calls.markers import CALL_OPENERS
 from rkagent_server.calls.steering import CallSteering
 from rkagent_server.calls.toolset import Toolset, compile_schema
 from rkagent_server.chat.model import ChatModel, ChatOptions
-from rkagent_server.conversation import Conversation, Message
-from rkagent_server.errors import ContextOverflow
 from rkagent_server.prompt import fitting
 from rkagent_server.prompt.compact import TOOL_SYSTEM_TEXT
 from rkagent_server.prompt.formats import Rendered
 from rkagent_server.prompt.turns import has_tool_history
+from rkagent_server.values.conversation import Conversation, Message
+from rkagent_server.values.errors import ContextOverflow
 
 _REPLAYED_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _MOST_CHARACTERS_A_TOKEN = 32

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from itertools import groupby
 
-from rkagent_server.conversation import Conversation
-from rkagent_server.events import Event, Finish, Reasoning, Text, Usage
+from rkagent_server.values.conversation import Conversation
+from rkagent_server.values.events import Event, Finish, Reasoning, Text, Usage
 
 LIFETIME = 600.0
 

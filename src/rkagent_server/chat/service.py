@@ -9,15 +9,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
+from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.model import ChatModel, ChatOptions
 from rkagent_server.chat.repeats import RepeatCache, request_key
-from rkagent_server.conversation import Conversation
 from rkagent_server.engine.engine import Engine
 from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.ticket import Ticket
-from rkagent_server.errors import ApiError
-from rkagent_server.events import Accepted, Event, Finish
-from rkagent_server.metrics import Metrics
+from rkagent_server.values.conversation import Conversation
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Accepted, Event, Finish
 
 if TYPE_CHECKING:  # these bring Jinja, jsonschema and llguidance, which the port does not wait for
     from rkagent_server.chat.plan import Plan

@@ -8,9 +8,9 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from rkagent_server.conversation import Json
 from rkagent_server.cpu.checkpoint import USE_GGUF, read_json
-from rkagent_server.errors import LoadError
+from rkagent_server.values.conversation import Json
+from rkagent_server.values.errors import LoadError
 
 _FAMILIES = {
     "llama": gguf.MODEL_ARCH.LLAMA,

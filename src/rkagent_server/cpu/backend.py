@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rkagent_server.conversation import Prompt, Sampling
 from rkagent_server.cpu.sources import resolve
 from rkagent_server.cpu.statefile import read_state, write_state
 from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Splice, Token
-from rkagent_server.errors import ContextOverflow, LoadError, RunError
+from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
 if TYPE_CHECKING:
     from rkagent_server.cpu.context import Context

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rkagent_server import textfiles
-from rkagent_server.conversation import Json
-from rkagent_server.errors import LoadError
+from rkagent_server.values import textfiles
+from rkagent_server.values.conversation import Json
+from rkagent_server.values.errors import LoadError
 
 SINGLE_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"

@@ -8,9 +8,9 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from rkagent_server.conversation import Sampling
 from rkagent_server.cpu.model import Model, logged_cause
-from rkagent_server.errors import LoadError, RunError
+from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.errors import LoadError, RunError
 
 _BATCH = 512
 _DECODE_ABORTED = 2

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from rkagent_server.cpu.architecture import Architecture
 from rkagent_server.cpu.checkpoint import USE_GGUF, StoredTensor, stored_tensors, to_float32
 from rkagent_server.cpu.vocabulary import describe_vocabulary
-from rkagent_server.errors import LoadError
+from rkagent_server.values.errors import LoadError
 
 _Q8_0 = gguf.GGMLQuantizationType.Q8_0
 _F32 = gguf.GGMLQuantizationType.F32

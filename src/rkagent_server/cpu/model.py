@@ -10,8 +10,8 @@ from typing import Any
 
 import llama_cpp as llama
 
-from rkagent_server.conversation import TemplateSource
-from rkagent_server.errors import LoadError
+from rkagent_server.values.conversation import TemplateSource
+from rkagent_server.values.errors import LoadError
 
 log = logging.getLogger(__name__)
 

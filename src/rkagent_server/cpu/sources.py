@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from rkagent_server.errors import LoadError
+from rkagent_server.values.errors import LoadError
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from rkagent_server.errors import RunError
+from rkagent_server.values.errors import RunError
 
 _VERSION_LINE = b"rkagent cpu state 1\n"
 _NUMBER = struct.Struct("<I")

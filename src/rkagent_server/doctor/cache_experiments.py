@@ -6,7 +6,7 @@ import time
 
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.doctor.subject import QUESTION, Inconclusive, Reply, Subject, counting
-from rkagent_server.errors import RunError
+from rkagent_server.values.errors import RunError
 
 PREFIX, LONGER, OTHER = counting(20), counting(22), counting(39, first=31)
 AT_TOKEN = 3

@@ -10,10 +10,10 @@ from rkagent_server.doctor.child import in_child
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.doctor.port_check import check_port
 from rkagent_server.doctor.probe import Probe
-from rkagent_server.errors import LoadError
 from rkagent_server.host.board import read_soc
 from rkagent_server.rkllm.library import Runtime, find_library, identify
 from rkagent_server.settings import Settings
+from rkagent_server.values.errors import LoadError
 
 Named = tuple[str, Finding]
 CHECK_SECONDS = 120  # a tokenizer may have to be downloaded

@@ -3,11 +3,11 @@
 import json
 import threading
 
-from rkagent_server.conversation import Sampling
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.doctor.subject import QUESTION, Subject, counting, looks_like_end
-from rkagent_server.errors import RunError
 from rkagent_server.rkllm.log import overflow
+from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.errors import RunError
 
 # A BOS and a leading space may come with it. Any chat template adds more.
 LONGEST_BARE_DIGIT = 3

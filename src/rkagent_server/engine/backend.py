@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from rkagent_server.conversation import Prompt, Sampling, TemplateSource
+from rkagent_server.values.conversation import Prompt, Sampling, TemplateSource
 
 
 class Token(NamedTuple):

@@ -10,8 +10,8 @@ from typing import Literal
 from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.ticket import Ticket
 from rkagent_server.engine.watchdog import Watchdog
-from rkagent_server.errors import ApiError, Busy, LoadError, RunError, Unavailable
-from rkagent_server.events import Event, Finish
+from rkagent_server.values.errors import ApiError, Busy, LoadError, RunError, Unavailable
+from rkagent_server.values.events import Event, Finish
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ import os.path
 import time
 from dataclasses import replace
 
-from rkagent_server.conversation import Prompt, Sampling, Tokenizer
 from rkagent_server.engine.backend import Backend, Flow, OnToken, RunStats, Token, Verdict
 from rkagent_server.engine.snapshots import Snapshot, SnapshotStore
 from rkagent_server.engine.warmup import Traits
 from rkagent_server.engine.watchdog import Watchdog
-from rkagent_server.errors import ApiError, RunError
+from rkagent_server.values.conversation import Prompt, Sampling, Tokenizer
+from rkagent_server.values.errors import ApiError, RunError
 
 logger = logging.getLogger(__name__)
 

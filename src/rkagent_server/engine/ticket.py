@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from rkagent_server.errors import ApiError
-from rkagent_server.events import Event
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Event
 
 
 class Ticket:

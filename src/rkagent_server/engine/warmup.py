@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rkagent_server.conversation import Prompt, Sampling
 from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Verdict
-from rkagent_server.errors import RunError
+from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.values.errors import RunError
 
 # Most models answer with one token and EOS. On 1.2 only EOS ends a run with the cache intact.
 QUESTION = "What is 1+1? Reply with the digit only."

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rkagent_server.calls import styles
-from rkagent_server.conversation import Json, Message, Tool, ToolCall
-from rkagent_server.errors import LoadError
 from rkagent_server.prompt.jinja import JinjaTemplate, TemplateRefused
 from rkagent_server.prompt.turns import message_json, tool_json
+from rkagent_server.values.conversation import Json, Message, Tool, ToolCall
+from rkagent_server.values.errors import LoadError
 
 _SYSTEM = Message("system", "SampleRules")
 _USER = Message("user", "SampleQuestion")

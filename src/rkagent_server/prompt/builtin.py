@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-from rkagent_server.conversation import TemplateSource
+from rkagent_server.values.conversation import TemplateSource
 
 R1 = "deepseek-r1"
 GEMMA4 = "gemma4"

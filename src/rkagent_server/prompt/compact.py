@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rkagent_server.conversation import Json, Message, Tool, ToolCall
+from rkagent_server.values.conversation import Json, Message, Tool, ToolCall
 
 TOOL_SYSTEM_TEXT = (
     "You are a helpful assistant. Call a tool only when the user asks for what it does. "

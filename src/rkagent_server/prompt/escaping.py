@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from rkagent_server.calls import markers
-from rkagent_server.conversation import Message, Tool, ToolCall
+from rkagent_server.values.conversation import Message, Tool, ToolCall
 
 ZERO_WIDTH_SPACE = "\u200b"
 _VISIBLE_NUL = "␀"  # the runtime takes C strings, which a NUL would end

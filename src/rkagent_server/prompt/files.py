@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rkagent_server.conversation import Json, TemplateSource
-from rkagent_server.errors import LoadError
-from rkagent_server.textfiles import decode_text
+from rkagent_server.values.conversation import Json, TemplateSource
+from rkagent_server.values.errors import LoadError
+from rkagent_server.values.textfiles import decode_text
 
 FILE_NAMES = (
     "tokenizer.json",

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from rkagent_server.conversation import Message
+from rkagent_server.values.conversation import Message
 
 # The runtime keeps four places for itself, and a reply needs a few.
 RESERVED_TOKENS = 8

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rkagent_server.calls.styles import Style
-from rkagent_server.conversation import Message, Prompt, Tokenizer, Tool
 from rkagent_server.prompt.estimates import Length
+from rkagent_server.values.conversation import Message, Prompt, Tokenizer, Tool
 
 # The host watches for these too, because runtime 1.3.0 can miss the end of a turn.
 COMMON_END_MARKERS = frozenset(

@@ -9,8 +9,8 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from rkagent_server.conversation import Json, TemplateSource
-from rkagent_server.errors import LoadError
+from rkagent_server.values.conversation import Json, TemplateSource
+from rkagent_server.values.errors import LoadError
 
 
 class TemplateRefused(Exception):

@@ -2,9 +2,9 @@
 
 from rkagent_server.calls import styles
 from rkagent_server.calls.toolset import single_string_parameter
-from rkagent_server.conversation import Json, Message, Tool
 from rkagent_server.prompt import compact, turns
 from rkagent_server.prompt.abilities import Abilities, with_tools
+from rkagent_server.values.conversation import Json, Message, Tool
 
 _PLAIN_RESULT = "The tool ran, and returned:\n{result}\n\nTell me the outcome briefly."
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rkagent_server.conversation import Message, Prompt, TemplateSource, Tool
-from rkagent_server.errors import BadRequest
 from rkagent_server.prompt import turns
 from rkagent_server.prompt.abilities import probe
 from rkagent_server.prompt.escaping import Escaper
@@ -12,6 +10,8 @@ from rkagent_server.prompt.estimates import Length, estimate
 from rkagent_server.prompt.formats import COMMON_END_MARKERS, Rendered
 from rkagent_server.prompt.jinja import JinjaTemplate, TemplateRefused
 from rkagent_server.prompt.layout import Layout
+from rkagent_server.values.conversation import Message, Prompt, TemplateSource, Tool
+from rkagent_server.values.errors import BadRequest
 
 _STAND_IN = "\0first words\0"  # no escaped text holds a NUL
 _R1_OPENER = "<｜Assistant｜>"

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 
-from rkagent_server.conversation import Message, Prompt, RuntimeTurn, Tokenizer, Tool
 from rkagent_server.prompt import turns
 from rkagent_server.prompt.escaping import Escaper
 from rkagent_server.prompt.estimates import estimate
 from rkagent_server.prompt.formats import COMMON_END_MARKERS, Rendered
+from rkagent_server.values.conversation import Message, Prompt, RuntimeTurn, Tokenizer, Tool
 
 _SPEAKERS = {"system": "System", "user": "User", "assistant": "Assistant", "tool": "Tool"}
 _TEMPLATE_TOKENS = 40

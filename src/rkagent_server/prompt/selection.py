@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rkagent_server.conversation import TemplateSource
-from rkagent_server.errors import LoadError
 from rkagent_server.prompt import builtin, files
 from rkagent_server.prompt.formats import ChatFormat
 from rkagent_server.prompt.raw_format import RawFormat
 from rkagent_server.prompt.runtime_format import RuntimeFormat
+from rkagent_server.values.conversation import TemplateSource
+from rkagent_server.values.errors import LoadError
 
 _WRONG_BUILT_IN_TOKENIZER = (builtin.QWEN35, builtin.GEMMA4)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 
 from rkagent_server.calls.styles import Style, write_calls
-from rkagent_server.conversation import Json, Message, Tool
+from rkagent_server.values.conversation import Json, Message, Tool
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:

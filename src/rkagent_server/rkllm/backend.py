@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rkagent_server.conversation import Prompt, RuntimeTurn, Sampling
 from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats
 from rkagent_server.engine.warmup import Traits
-from rkagent_server.errors import ContextOverflow, LoadError, RunError
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import find_library, identify
 from rkagent_server.rkllm.log import LogSource, explain_failure
 from rkagent_server.rkllm.run import CONTEXT_MARGIN, Run
+from rkagent_server.values.conversation import Prompt, RuntimeTurn, Sampling
+from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import cffi
 
-from rkagent_server.errors import LoadError
 from rkagent_server.rkllm.library import Abi, Runtime
-from rkagent_server.textfiles import decode_text
+from rkagent_server.values.errors import LoadError
+from rkagent_server.values.textfiles import decode_text
 
 
 def packaged(abi: Abi) -> Path:

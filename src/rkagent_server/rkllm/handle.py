@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rkagent_server.conversation import Sampling
-from rkagent_server.errors import LoadError, RunError
 from rkagent_server.rkllm.declarations import declarations_for
 from rkagent_server.rkllm.library import Runtime, open_library
 from rkagent_server.rkllm.log import LogSource, context_limit, explain_failure
 from rkagent_server.rkllm.model_file import check_model_file
+from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.errors import LoadError, RunError
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from rkagent_server.errors import LoadError
 from rkagent_server.rkllm.elf import Elf, read_elf
+from rkagent_server.values.errors import LoadError
 
 Abi = Literal["1.2", "1.3"]
 

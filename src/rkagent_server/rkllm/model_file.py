@@ -3,7 +3,7 @@
 import stat
 from pathlib import Path
 
-from rkagent_server.errors import LoadError
+from rkagent_server.values.errors import LoadError
 
 MAGIC = bytes.fromhex("DAEEB336")
 IMPOSTORS = (

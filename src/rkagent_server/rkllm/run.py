@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 
-from rkagent_server.conversation import Prompt, Sampling
 from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token
-from rkagent_server.errors import ContextOverflow, RunError
 from rkagent_server.rkllm.handle import Handle, RunResult
 from rkagent_server.rkllm.log import LogSource, explain_failure, overflow
+from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.values.errors import ContextOverflow, RunError
 
 # The runtime shifts a full context silently, and may count it full four tokens early.
 CONTEXT_MARGIN = 5

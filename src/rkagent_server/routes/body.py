@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from starlette.requests import Request
 
-from rkagent_server import limits
-from rkagent_server.conversation import Json
-from rkagent_server.errors import BadRequest, Busy
-from rkagent_server.textfiles import decode_text
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Json
+from rkagent_server.values.errors import BadRequest, Busy
+from rkagent_server.values.textfiles import decode_text
 
 _TOO_DEEP = f"it is nested more than {limits.JSON_DEPTH} levels deep"
 _TOO_MANY = f"it holds more than {limits.JSON_VALUES} values"

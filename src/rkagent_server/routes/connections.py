@@ -12,8 +12,8 @@ from http import HTTPStatus
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from rkagent_server import limits
 from rkagent_server.routes.errors import error_reply, refusal
+from rkagent_server.values import limits
 
 
 class LimitedProtocol(H11Protocol):

@@ -10,9 +10,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from rkagent_server.engine.ticket import Ticket
-from rkagent_server.errors import ApiError
-from rkagent_server.events import Accepted, Event, Finish
 from rkagent_server.routes.encoding import Encoder
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Accepted, Event, Finish
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
-from rkagent_server.errors import ApiError
-from rkagent_server.events import Event
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Event
 
 # JSON allows these raw, but some clients split lines on them.
 _LINE_BREAKS = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}

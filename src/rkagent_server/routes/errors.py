@@ -4,8 +4,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from rkagent_server.errors import ApiError
-from rkagent_server.routes.replies import ErrorReply
+from rkagent_server.routes.openai.replies import ErrorReply
+from rkagent_server.values.errors import ApiError
 
 _TYPES = {401: "authentication_error", 403: "permission_error"}
 

@@ -7,17 +7,17 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from rkagent_server.chat.service import ChatService
-from rkagent_server.conversation import Conversation, Json
-from rkagent_server.errors import ApiError
 from rkagent_server.routes.body import BodyReader, parse_body
-from rkagent_server.routes.chat_encoder import ChatEncoder
-from rkagent_server.routes.chat_request import ChatRequest
 from rkagent_server.routes.delivery import deliver, error_stream
 from rkagent_server.routes.encoding import Encoder
 from rkagent_server.routes.errors import error_response
-from rkagent_server.routes.responses_encoder import ResponsesEncoder
-from rkagent_server.routes.responses_request import ResponsesRequest
-from rkagent_server.routes.wire import Defaults
+from rkagent_server.routes.openai.chat_encoder import ChatEncoder
+from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.responses_encoder import ResponsesEncoder
+from rkagent_server.routes.openai.responses_request import ResponsesRequest
+from rkagent_server.routes.openai.wire import Defaults
+from rkagent_server.values.conversation import Conversation, Json
+from rkagent_server.values.errors import ApiError
 
 CLIENT_LEFT = 499
 

@@ -9,9 +9,9 @@ from starlette.responses import JSONResponse, Response
 
 from rkagent_server import __version__
 from rkagent_server.chat.service import ChatService
-from rkagent_server.errors import Unavailable
 from rkagent_server.routes.errors import error_reply, printable
-from rkagent_server.routes.replies import Health, Model, ModelList
+from rkagent_server.routes.openai.replies import Health, Model, ModelList
+from rkagent_server.values.errors import Unavailable
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rkagent_server.routes import openapi
 from rkagent_server.routes.access import Access, RefuseForeignPages, RequireKey
 from rkagent_server.routes.delivery import TRIMMED_HEADER
 from rkagent_server.routes.errors import on_exception
 from rkagent_server.routes.generation import GenerationRoutes
+from rkagent_server.routes.openai import openapi
 from rkagent_server.routes.status import StatusRoutes
 
 

@@ -29,7 +29,7 @@ from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.tools import process
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.registry import ToolError
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 _FILES = {
     "/": ("index.html", "text/html"),

@@ -16,7 +16,7 @@ from rkagent_server.agent.events import (
 )
 from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.text import call_label, prose
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 
 class Session:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from rkagent_server.agent.tools.apps import find_app
 from rkagent_server.agent.tools.device import TOOL_NAMES, Ability, switched
 from rkagent_server.agent.tools.registry import ToolError
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 _APPS = ("camera", "browser", "calculator", "calendar", "clock", "gallery", "music", "settings")
 _HISTORY = 20

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, object_schema
 from rkagent_server.agent.vocabulary import DEVICE_KEYWORDS
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 DEVICE = "device"
 PACKAGES = "packages"  # apart, because a model that sees open_app guesses package names

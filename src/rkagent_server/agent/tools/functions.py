@@ -20,8 +20,8 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, ToolError
-from rkagent_server.conversation import Json
-from rkagent_server.textfiles import decode_text
+from rkagent_server.values.conversation import Json
+from rkagent_server.values.textfiles import decode_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MARK = "_rkagent_tool"

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from rkagent_server.conversation import Json
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
+from rkagent_server.values.conversation import Json
 
 Risk = Literal["read", "change", "confirm"]
 DEFAULT_TIMEOUT = 3.0

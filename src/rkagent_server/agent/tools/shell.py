@@ -5,7 +5,7 @@ import shutil
 from rkagent_server.agent.tools import process, readonly
 from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, object_schema
 from rkagent_server.agent.vocabulary import MACHINE_KEYWORDS
-from rkagent_server.conversation import Json
+from rkagent_server.values.conversation import Json
 
 SHELL = "shell"
 MAX_COMMANDS = 3

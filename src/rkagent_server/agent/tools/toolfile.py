@@ -10,8 +10,8 @@ import pydantic
 
 from rkagent_server.agent.tools import process
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, ToolError
-from rkagent_server.conversation import Json
-from rkagent_server.textfiles import read_toml
+from rkagent_server.values.conversation import Json
+from rkagent_server.values.textfiles import read_toml
 
 VERSION = 1
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^\W\d][\w-]*)\}")

@@ -5,12 +5,17 @@ import time
 from collections.abc import Iterator
 
 from rkagent_server.calls.styles import call_json
-from rkagent_server.conversation import Json, ToolCall
-from rkagent_server.errors import ApiError
-from rkagent_server.events import Call, Event, Finish, FinishReason, Reasoning, Text, Usage
 from rkagent_server.routes.encoding import json_bytes, new_id, sse
 from rkagent_server.routes.errors import error_reply
-from rkagent_server.routes.replies import ChatCompletion, ChatUsage, ReplyMessage, ReplyToolCall
+from rkagent_server.routes.openai.replies import (
+    ChatCompletion,
+    ChatUsage,
+    ReplyMessage,
+    ReplyToolCall,
+)
+from rkagent_server.values.conversation import Json, ToolCall
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Call, Event, Finish, FinishReason, Reasoning, Text, Usage
 
 DONE = b"data: [DONE]\n\n"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rkagent_server.schemas import Schema
+from rkagent_server.schemas.schema import Schema
 
 SLOW = "^(a+)+$"
 ALMOST = "a" * 60 + "!"

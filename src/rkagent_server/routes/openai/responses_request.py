@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rkagent_server import limits
-from rkagent_server.conversation import Conversation, Json, Message, Tool
-from rkagent_server.errors import BadRequest
-from rkagent_server.routes import wire
-from rkagent_server.routes.wire import Wire, unsupported
+from rkagent_server.routes.openai import wire
+from rkagent_server.routes.openai.wire import Wire, unsupported
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Conversation, Json, Message, Tool
+from rkagent_server.values.errors import BadRequest
 
 _SEND_IT_ALL = "nothing is stored here, so send the whole conversation in input"
 

@@ -11,8 +11,8 @@ from jsonschema import Draft7Validator, Draft202012Validator, validators
 from jsonschema.exceptions import ValidationError, best_match
 from referencing import Registry
 
-from rkagent_server.conversation import Json
-from rkagent_server.patterns import compile_pattern
+from rkagent_server.schemas.patterns import compile_pattern
+from rkagent_server.values.conversation import Json
 
 MAX_PATTERNS = 32
 MAX_SUBSCHEMAS = 2000

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rkagent_server.conversation import ToolCall
+from rkagent_server.values.conversation import ToolCall
 
 FinishReason = Literal["stop", "length", "tool_calls"]
 

@@ -12,7 +12,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from rkagent_server.events import Usage
+from rkagent_server.values.events import Usage
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
 _TOKENS_A_SECOND = (1, 2, 3, 4, 5, 7, 10, 15, 25, 50, 100, 200, 500, 1000)

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from rkagent_server import limits
-from rkagent_server.conversation import Conversation, Json, Message, Role
-from rkagent_server.errors import BadRequest
-from rkagent_server.routes import wire
-from rkagent_server.routes.wire import Wire, unsupported
+from rkagent_server.routes.openai import wire
+from rkagent_server.routes.openai.wire import Wire, unsupported
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Conversation, Json, Message, Role
+from rkagent_server.values.errors import BadRequest
 
 Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
 _ROLES: dict[str, Role] = {

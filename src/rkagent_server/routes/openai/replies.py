@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from rkagent_server.events import FinishReason
+from rkagent_server.values.events import FinishReason
 
 
 class ErrorDetail(TypedDict):

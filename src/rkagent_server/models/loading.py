@@ -6,16 +6,16 @@ from pathlib import Path
 
 from rkagent_server.calls.steering import byte_tokenizer
 from rkagent_server.chat.model import ChatModel
-from rkagent_server.conversation import Message
 from rkagent_server.engine.backend import Backend, ModelInfo
 from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.snapshots import SnapshotStore
 from rkagent_server.engine.warmup import QUESTION, TokenInputBroken, Traits, warm_up
 from rkagent_server.engine.watchdog import Watchdog
-from rkagent_server.errors import ApiError, LoadError
 from rkagent_server.prompt import builtin
 from rkagent_server.prompt.selection import Selection, runtime_selection, select_format
 from rkagent_server.settings import Settings
+from rkagent_server.values.conversation import Message
+from rkagent_server.values.errors import ApiError, LoadError
 
 logger = logging.getLogger(__name__)
 

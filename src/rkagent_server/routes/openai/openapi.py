@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from rkagent_server import __version__
-from rkagent_server.conversation import Json
-from rkagent_server.routes import replies
-from rkagent_server.routes.chat_request import ChatRequest
-from rkagent_server.routes.responses_request import ResponsesRequest
+from rkagent_server.routes.openai import replies
+from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.responses_request import ResponsesRequest
+from rkagent_server.values.conversation import Json
 
 # Path, summary, request and reply.
 _ROUTES: tuple[tuple[str, str, Any, Any], ...] = (

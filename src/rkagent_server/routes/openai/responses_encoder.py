@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from itertools import count
 
-from rkagent_server.conversation import Conversation, Json, ToolCall
-from rkagent_server.errors import ApiError
-from rkagent_server.events import Call, Event, Finish, Reasoning, Text
 from rkagent_server.routes.encoding import new_id, sse
 from rkagent_server.routes.errors import error_reply
-from rkagent_server.routes.replies import ResponseObject
+from rkagent_server.routes.openai.replies import ResponseObject
+from rkagent_server.values.conversation import Conversation, Json, ToolCall
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Call, Event, Finish, Reasoning, Text
 
 
 class ResponsesEncoder:

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from rkagent_server import limits
-from rkagent_server.conversation import Conversation, Json, Message, Sampling, Tool, ToolCall
-from rkagent_server.errors import BadRequest
 from rkagent_server.routes.body import parse_json
 from rkagent_server.settings import SAMPLING_TOP_K
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Conversation, Json, Message, Sampling, Tool, ToolCall
+from rkagent_server.values.errors import BadRequest
 
 Effort = Annotated[str, Field(examples=["none", "low", "medium", "high"])]
 MaxTokens = Annotated[int, Field(ge=-1, description="-1 means unset")]

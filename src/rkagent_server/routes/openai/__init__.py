@@ -1,0 +1,1 @@
+"""OpenAI's protocol: its requests, replies and errors."""

@@ -1,0 +1,1 @@
+"""Checking a JSON Schema that a stranger sent."""
