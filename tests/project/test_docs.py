@@ -7,7 +7,7 @@ from rkagent_server.settings import load_settings
 from scripts.settings_reference import PAGE, page_with_current_table
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def test_the_settings_reference_is_current():
@@ -32,6 +32,15 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), anchor
 
 
+def unlisted(readme, pattern):
+    text = (ROOT / readme).read_text()
+    paths = [page.relative_to(ROOT) for page in ROOT.glob(pattern)]
+    return [path for path in paths if f"]({path})" not in text]
+
+
 def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if page.name not in readme] == []
+    assert unlisted("README.md", "docs/**/*.md") == []
+
+
+def test_the_chinese_readme_lists_every_how_to():
+    assert unlisted("README.zh-CN.md", "docs/how-to/*.md") == []
