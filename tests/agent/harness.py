@@ -9,8 +9,9 @@ from pathlib import Path
 
 from rkagent_server.agent.events import Action, Outcome
 from rkagent_server.agent.executor import Executor
+from rkagent_server.agent.gate import Gate
+from rkagent_server.agent.live_model import LiveModel
 from rkagent_server.agent.loop import Agent
-from rkagent_server.agent.model import Model
 from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.device import device_tools
@@ -46,7 +47,7 @@ class Rig:
     def __init__(self, url, *tools, agrees=False, trace=None, **settings):
         self.device, self.person = DemoDevice(), Person(agrees)
         registry = build_registry([*device_tools(self.device.abilities()), *tools])
-        self.agent = Agent(Model(url), registry, Settings(**settings), Recorder(trace))
+        self.agent = Agent(LiveModel(url), registry, Settings(**settings), Recorder(trace))
 
     def ask(self, question):
         return asyncio.run(self.agent.ask(question, self.person))
@@ -66,7 +67,7 @@ def custom_tool(name, function, **options):
 def carry_out(entries, tool, /, person=None, **arguments):
     """One call, through the checks that a model's call passes."""
     person = person or Person(agrees=True)
-    executor = Executor(entries, Settings(), person.show, person.confirm)
+    executor = Executor(Gate(entries, Settings()), person.show, person.confirm)
     asyncio.run(executor.execute(ToolCall(tool, arguments), after_output=False))
     (action,) = (event for event in person.events if isinstance(event, Action))
     return action

@@ -9,10 +9,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from rkagent_server.agent.router import Router
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.device import device_tools
 from rkagent_server.agent.tools.shell import shell_tool
+from rkagent_server.agent.understanding.router import Router
 
 COMMANDS = Path(__file__).parent.parent / "data/device_commands.jsonl"
 SENTENCES = Path(__file__).parent / "data/sentences.jsonl"

@@ -1,7 +1,6 @@
 """The loop: act while that is allowed, then answer."""
 
 import asyncio
-import re
 import time
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -10,7 +9,6 @@ from rkagent_server.agent import prompts
 from rkagent_server.agent.events import (
     Action,
     Confirmation,
-    Ending,
     Event,
     Frontend,
     LimitReached,
@@ -18,20 +16,24 @@ from rkagent_server.agent.events import (
     Tokens,
     Unavailable,
 )
-from rkagent_server.agent.executor import REPEATED, TOO_MANY_COMMANDS, Executor
+from rkagent_server.agent.executor import Executor
+from rkagent_server.agent.gate import REPEATED, Gate
 from rkagent_server.agent.memory import Memory, Turn
-from rkagent_server.agent.model import Health, Model, request_body
-from rkagent_server.agent.router import Router
+from rkagent_server.agent.model import (
+    BAD_OUTPUT,
+    Health,
+    Model,
+    Reply,
+    request_body,
+    wait_until_ready,
+)
+from rkagent_server.agent.quirks import Quirks
 from rkagent_server.agent.settings import DEFAULT_CONTEXT, Settings
-from rkagent_server.agent.stream import BAD_OUTPUT, Reply
-from rkagent_server.agent.text import well_formed
 from rkagent_server.agent.tools.registry import Entry
-from rkagent_server.agent.tools.shell import MAX_COMMANDS, SHELL
 from rkagent_server.agent.trace import Recorder
-
-# Reasoning models, and SmolLM2, which tends to repeat a result where it should answer.
-_COPIES_HISTORY = re.compile(r"(?<![a-z0-9])r1(?![0-9])|qwq|thinking|smollm2", re.IGNORECASE)
-Verdict = tuple[Ending, str, str]  # with a reason and a message
+from rkagent_server.agent.understanding.router import Router
+from rkagent_server.agent.verdict import Evidence, Verdict
+from rkagent_server.values.text import well_formed
 
 
 class State(Enum):
@@ -56,7 +58,7 @@ class Agent:
     async def ask(
         self, question: str, front: Frontend, tools: Sequence[Entry] | None = None
     ) -> Outcome:
-        """Cancel this to stop the model and any tool. `front` is still shown the outcome."""
+        """Carry out a request. Cancelling stops all of it, and `front` still sees the outcome."""
         question = well_formed(question).strip()
         offered = self._router.route(question) if tools is None else tools
         return await _Request(self, question, offered, front).run()
@@ -75,7 +77,9 @@ class _Request:
         self._offered = offered
         self._front = front
         self._turn = Turn(question)
-        self._executor = Executor(offered, agent.settings, self._show, self._confirm)
+        self._gate = Gate(offered, agent.settings)
+        self._quirks = Quirks(agent.settings)
+        self._executor = Executor(self._gate, self._show, self._confirm)
         self._health = Health("absent")
         self._clock = asyncio.timeout(None)
         self._started = time.monotonic()
@@ -83,13 +87,13 @@ class _Request:
         self._reply = Reply()
         self._steps = 0
         self._action_rounds = 0
-        self._copies_history = False
         self._dropped_calls = False
 
     async def run(self) -> Outcome:
         self._agent.recorder.begin(self._turn.question, [entry.name for entry in self._offered])
         try:
-            self._health = await self._agent.model.wait_until_ready(self._show)
+            self._health = await wait_until_ready(self._agent.model, self._show)
+            self._quirks.model = self._health.model
             async with self._clock:
                 self._clock.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
                 state = State.ACT if self._offered else State.ANSWER
@@ -105,16 +109,18 @@ class _Request:
         except asyncio.CancelledError:
             self._finish(("stopped", "stopped", "Stopped."))
             raise
-        return self._finish(self._verdict())
+        evidence = Evidence(self._turn, self._reply, self._executor.changes, self._agent.registry)
+        return self._finish(
+            evidence.verdict(self._settings.max_tokens, bool(self._offered), self._dropped_calls)
+        )
 
     async def _advance(self, state: State) -> State:
         try:
             return await (self._act() if state is State.ACT else self._answer())
         except Unavailable as error:
-            untried = self._settings.fresh_answer == "auto" and not self._answers_afresh
-            if not (error.reason == BAD_OUTPUT and self._turn.rounds and untried):
+            failed_after_calls = error.reason == BAD_OUTPUT and self._turn.rounds
+            if not (failed_after_calls and self._quirks.switch_to_fresh_answers()):
                 raise
-            self._copies_history = True
             return State.ANSWER
 
     async def _act(self) -> State:
@@ -135,13 +141,14 @@ class _Request:
         return self._after(self._turn.rounds[-1], self._executor.changes[changes_before:])
 
     def _after(self, actions: Sequence[Action], changes: Sequence[Action]) -> State:
-        # A command that failed is owed another try, so it does not use up the round.
-        self._action_rounds += any(a.tool != SHELL or a.status != "failed" for a in changes)
-        trusts_one_round = self._settings.first_call_only or self._answers_afresh
+        # A failure that is owed another try does not use up the round.
+        owed = {entry.name for entry in self._offered if entry.traits.retry_advice}
+        self._action_rounds += any(a.tool not in owed or a.status != "failed" for a in changes)
+        trusts_one_round = self._settings.first_call_only or self._quirks.answers_afresh
         enough = (
             self._action_rounds >= self._settings.action_rounds
             or any(a.status == "declined" or a.code == REPEATED for a in actions)
-            or self._executor.commands_run >= MAX_COMMANDS
+            or any(map(self._gate.is_spent, self._offered))
             or (trusts_one_round and all(a.status == "ok" for a in actions))
         )
         return State.ANSWER if enough else State.ACT
@@ -150,19 +157,13 @@ class _Request:
         await self._generate(())
         return State.DONE
 
-    @property
-    def _answers_afresh(self) -> bool:
-        if self._settings.fresh_answer == "auto":
-            return self._copies_history or bool(_COPIES_HISTORY.search(self._health.model))
-        return self._settings.fresh_answer == "on"
-
     async def _generate(self, offered: Sequence[Entry]) -> Reply:
         self._take_step()
         settings = self._settings
         context = settings.context or self._health.context or DEFAULT_CONTEXT
         budget = int(context * settings.context_share)
         tools = [prompts.tool_definition(entry) for entry in offered]
-        if not tools and self._turn.rounds and self._answers_afresh:
+        if not tools and self._turn.rounds and self._quirks.answers_afresh:
             messages = prompts.fresh_answer(self._turn, budget)
         else:
             messages = prompts.conversation(self._agent.memory, self._turn, tools, budget)
@@ -173,7 +174,7 @@ class _Request:
             await self._agent.model.complete(body, settings.silence_timeout, reply, self._show)
         finally:
             self._tokens += reply.tokens
-            self._copies_history |= reply.reasoned
+            self._quirks.seen_to_copy |= reply.reasoned
             self._agent.recorder.reply(body, reply, time.monotonic() - started)
         return reply
 
@@ -196,47 +197,6 @@ class _Request:
             self._turn.rounds[-1].append(event)
             self._agent.recorder.action(event)
         self._front.show(event)
-
-    def _verdict(self) -> Verdict:
-        """From what ran, never from what the model says."""
-        actions, answered = self._turn.actions, bool(self._reply.text.strip())
-        if any(action.code == REPEATED for action in actions) and not answered:
-            return "limit", REPEATED, "The model kept repeating a call."
-        if any(action.status == "declined" for action in actions):
-            return "declined", "declined", "An action was declined, and did not run."
-        if any(action.status == "unknown" for action in actions):
-            return "failed", "unknown", "The outcome of an action is unknown."
-        if self._has_standing_failure():
-            return "failed", "failed", "An action failed or was refused."
-        if not answered and not actions:
-            return "failed", "no_answer", "The model gave no answer."
-        if self._reply.finish == "length":
-            return "limit", "length", f"The answer was cut at {self._settings.max_tokens} tokens."
-        if self._reply.calls or self._dropped_calls:
-            return "done", "calls_ignored", "The model's further calls were not run."
-        if self._offered and not actions:
-            return "done", "no_action", "No tool ran: nothing was read or changed."
-        return "done", "", ""
-
-    def _has_standing_failure(self) -> bool:
-        """A failure is made good when a later round succeeds, but a change never by a read."""
-        failed: list[Action] = []
-        for actions in self._turn.rounds:
-            succeeded = [action for action in actions if action.status == "ok"]
-            if any(action in self._executor.changes for action in succeeded):
-                failed = []
-            elif succeeded:
-                failed = [action for action in failed if self._meant_a_change(action)]
-            failed += [
-                action
-                for action in actions
-                if action.status != "ok" and action.code not in (REPEATED, TOO_MANY_COMMANDS)
-            ]
-        return bool(failed)
-
-    def _meant_a_change(self, action: Action) -> bool:
-        entry = self._agent.registry.get(action.tool)
-        return action in self._executor.changes or (entry is not None and entry.risk != "read")
 
     def _finish(self, verdict: Verdict) -> Outcome:
         answer = self._reply.text.strip()

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from rkagent_server.agent.events import Action
-from rkagent_server.agent.text import call_label, shorten
+from rkagent_server.agent.text import shorten
+from rkagent_server.agent.tools.by_name import call_label
 
 WHOLE_TURNS = 3
 WHOLE_RESULTS = 3

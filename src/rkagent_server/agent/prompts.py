@@ -10,10 +10,9 @@ from datetime import date
 
 from rkagent_server.agent.events import Action, LimitReached
 from rkagent_server.agent.memory import SHORT_RESULT, WHOLE_RESULTS, Memory, Turn
-from rkagent_server.agent.tables import label_columns
-from rkagent_server.agent.text import call_label, shorten
+from rkagent_server.agent.text import shorten
+from rkagent_server.agent.tools.by_name import call_label, traits_of
 from rkagent_server.agent.tools.registry import Entry
-from rkagent_server.agent.tools.shell import SHELL
 from rkagent_server.values.conversation import Json, Message, ToolCall
 
 # The daemon caches the system message with the tools, so nothing that varies belongs in these.
@@ -121,7 +120,7 @@ def _render(turns: Sequence[Turn], facts: Sequence[str], length: float) -> list[
 
 
 def _result(action: Action, length: float) -> str:
-    text = label_columns(action.report) if action.tool == SHELL else action.report
+    text = traits_of(action.tool).for_model(action.report)
     return text if len(text) <= length else text[: int(length)] + "\n[trimmed]"
 
 

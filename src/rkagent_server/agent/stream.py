@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from rkagent_server.agent.events import (
@@ -15,30 +14,22 @@ from rkagent_server.agent.events import (
     Waiting,
     Words,
 )
-from rkagent_server.agent.text import shorten, well_formed
+from rkagent_server.agent.model import BAD_OUTPUT, UNPARSED, Reply
+from rkagent_server.agent.text import shorten
+from rkagent_server.client.bodies import DONE, events
 from rkagent_server.values.conversation import Json, ToolCall
+from rkagent_server.values.text import well_formed
 
-UNPARSED = "(unparsed)"  # the only key of arguments that were not a JSON object
-BAD_OUTPUT = "invalid_model_output"  # the daemon got only markup from the model
-_MAX_BYTES = 8 << 20
 _THINK, _END_THINK = "<think>", "</think>"
-
-
-@dataclass
-class Reply:
-    text: str = ""
-    calls: list[ToolCall] = field(default_factory=list)
-    reasoned: bool = False
-    finish: str = ""
-    tokens: Tokens = field(default_factory=Tokens)
 
 
 async def read_stream(
     body: AsyncIterator[bytes], reply: Reply, show: Callable[[Event], None]
 ) -> None:
+    """Fill in `reply` from the stream, and show its words as they come."""
     folder = _Folder(reply, show)
-    async for data in _payloads(body):
-        if data == b"[DONE]":
+    async for data in events(body):
+        if data == DONE:
             reply.finish = reply.finish or "stop"
             break
         try:
@@ -51,24 +42,13 @@ async def read_stream(
 
 
 def reported(error: Any, where: str) -> Halt:
+    """How a request ends after this error from the server."""
     details = error if isinstance(error, dict) else {"message": error}
     message = shorten(well_formed(str(details.get("message"))), 300)
     if details.get("code") == "context_length_exceeded":
         return LimitReached("context", message)
     reason = BAD_OUTPUT if details.get("code") == BAD_OUTPUT else "server_error"
     return Unavailable(reason, f"The server failed ({where}): {message}")
-
-
-async def _payloads(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Split bytes, since httpx's own splitter also breaks a line at U+2028 inside a string."""
-    pending, total = b"", 0
-    async for data in body:
-        if (total := total + len(data)) > _MAX_BYTES:
-            raise Unavailable("server_error", "The reply never ended.")
-        *lines, pending = (pending + data).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (payload := line[5:].strip()):
-                yield payload
 
 
 class _Folder:

@@ -1,10 +1,7 @@
 """Text from a model or a tool, made safe to show and short enough to keep."""
 
-import json
 import re
 import unicodedata
-
-from rkagent_server.values.conversation import Json
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp", "Zs"}
 _PROSE = " \n\t\u00a0\u3000\u200c\u200d"  # the joiners build emoji and some scripts
@@ -35,19 +32,6 @@ def exact(text: str) -> str:
     return _BLANK.sub(lambda blank: _code_point(blank[0]), _escape(text, " "))
 
 
-def well_formed(text: str) -> str:
-    """Replace lone surrogates, which JSON and argv can carry but UTF-8 cannot."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def shorten(text: str, length: int) -> str:
     line = " ".join(text.split())
     return line if len(line) <= length else line[: length - 1] + "…"
-
-
-def call_label(tool: str, arguments: Json) -> str:
-    """A shell line stands unquoted, so that what is approved is what runs."""
-    if tool == "shell" and arguments.keys() == {"command"}:
-        return exact(f"$ {arguments['command']}")
-    values = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return exact(f"{tool}({', '.join(values)})")

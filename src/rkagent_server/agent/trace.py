@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rkagent_server.agent.events import Action, Outcome, Tokens
-from rkagent_server.agent.stream import Reply
+from rkagent_server.agent.model import Reply
 from rkagent_server.values.conversation import Json
 
 VERSION = 1
@@ -75,7 +75,7 @@ class Recorder:
 
 
 def append(path: Path, text: str) -> None:
-    """A trace holds the user's words, so a new file is private. Raise ValueError."""
+    """Add to a trace, or raise ValueError. It holds the user's words, so a new file is private."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with os.fdopen(descriptor, "ab") as file:

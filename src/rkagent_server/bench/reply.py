@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from rkagent_server.client.bodies import parse_object
+
 TEXT_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
@@ -16,7 +18,7 @@ class Call:
 
     @property
     def is_complete(self) -> bool:
-        return bool(self.name) and _parse_object(self.arguments) is not None
+        return bool(self.name) and parse_object(self.arguments) is not None
 
 
 @dataclass
@@ -90,12 +92,4 @@ def _first_count(*candidates: object) -> int | None:
 
 
 def _holds_call(text: str) -> bool:
-    return any("name" in (_parse_object(body) or {}) for body in TEXT_CALL.findall(text))
-
-
-def _parse_object(text: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    return any("name" in (parse_object(body) or {}) for body in TEXT_CALL.findall(text))

@@ -8,6 +8,7 @@ from typing import Any
 
 from rkagent_server.bench.runner import Sample
 from rkagent_server.bench.server import Server
+from rkagent_server.values.text import printable
 
 FORMAT_VERSION = 1
 LABELS = "AB"
@@ -145,10 +146,3 @@ def _duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
-
-
-def printable(text: str) -> str:
-    """A server's words must not steer the terminal."""
-    return "".join(
-        character if character.isprintable() else ascii(character)[1:-1] for character in text
-    )

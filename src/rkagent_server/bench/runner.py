@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rkagent_server.bench.reply import Reply
-from rkagent_server.bench.server import RequestFailed, Server
+from rkagent_server.bench.server import Server
 from rkagent_server.bench.workload import CHAT_SYSTEM, Scenario
+from rkagent_server.client.http import RequestFailed
 
 TOOL_RESULT = '{"ok": true}'
 

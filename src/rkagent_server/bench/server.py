@@ -1,42 +1,33 @@
 """The server under test. Connections are direct: a proxy's delay would count as the server's."""
 
+import asyncio
 import contextlib
-import http.client
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from rkagent_server.bench.reply import Reply
+from rkagent_server.client import http
+from rkagent_server.client.addresses import parse_url
+from rkagent_server.client.bodies import DONE, events, first_model, parse_object
+from rkagent_server.client.http import RequestFailed
 
-MAX_BODY_BYTES = 1 << 20
+MAX_BYTES_PER_TOKEN = 1024
 MAX_ERROR_CHARACTERS = 300
-
-
-class RequestFailed(Exception):
-    """The message names the cause. It may quote the server, so escape it for a terminal."""
 
 
 class Server:
     def __init__(self, address: str, model: str, api_key: str, timeout: float) -> None:
-        """Raise ValueError for an address or a key that cannot be used."""
-        try:
-            url = urlsplit(address if "://" in address else f"http://{address}")
-            port = url.port
-        except ValueError as error:
-            raise ValueError(f"{address} is not an address: {error}") from None
+        """Check the address and the key. One that cannot be used is a ValueError."""
+        url = self._url = parse_url(address if "://" in address else f"http://{address}")
         if url.username or url.password:
             raise ValueError("an address cannot hold a password: use --api-key")
-        if url.scheme not in ("http", "https") or not url.hostname or " " in address:
-            raise ValueError(f"{address} is not an address like http://127.0.0.1:8080/v1")
         if not (api_key.isascii() and api_key.isprintable()):
             raise ValueError("the API key has characters that an HTTP header cannot hold")
-        self._is_secure = url.scheme == "https"
-        self._host, self._port = url.hostname, port or (443 if self._is_secure else 80)
         self._base = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self._timeout = timeout
-        self._headers = {"Content-Type": "application/json", "Cache-Control": "no-cache"}
+        self._headers = {"Cache-Control": "no-cache"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
         self.url = f"{url.scheme}://{url.netloc}{self._base}"
@@ -44,14 +35,7 @@ class Server:
 
     def choose_model(self) -> None:
         """Unless a model was named, take the first that the server lists."""
-        if self.model:
-            return
-        try:
-            with self._request("GET", "/models") as (response, _):
-                self.model = str(json.loads(response.read(MAX_BODY_BYTES))["data"][0]["id"])
-        except (RequestFailed, ValueError, LookupError, TypeError):
-            # Not every server has the list, and one that is down fails the next request too.
-            self.model = "default"
+        self.model = self.model or asyncio.run(self._first_model()) or "default"
 
     def complete(self, request: dict[str, Any]) -> Reply:
         body = request | {
@@ -60,52 +44,44 @@ class Server:
             "stream": True,
             "stream_options": {"include_usage": True},
         }
+        return asyncio.run(self._stream(body))
+
+    async def _first_model(self) -> str:
+        # Not every server has the list, and one that is down fails the next request too.
+        with contextlib.suppress(RequestFailed):
+            async with self._request("/models") as response:
+                return first_model(parse_object(await response.read()))
+        return ""
+
+    async def _stream(self, body: dict[str, Any]) -> Reply:
         reply = Reply()
-        with self._request("POST", "/chat/completions", body) as (response, sent_at):
-            content_type = response.getheader("Content-Type", "")
+        limit = http.MAX_BODY_BYTES + MAX_BYTES_PER_TOKEN * body.get("max_tokens", 0)
+        async with self._request("/chat/completions", body) as response:
+            content_type = response.headers.get("content-type", "")
             if "text/event-stream" not in content_type:
                 raise RequestFailed(f"the reply is not a stream, but {content_type or 'untyped'}")
-            for data in _events(response):
-                reply.ended_at = time.perf_counter() - sent_at
-                if data == b"[DONE]":
+            async for data in events(response.chunks(limit)):
+                reply.ended_at = time.perf_counter() - response.sent_at
+                if data == DONE:
                     return reply
                 _add_event(reply, data)
         if reply.finished_at is None:
             raise RequestFailed("the stream ended before the reply did")
         return reply
 
-    @contextlib.contextmanager
-    def _request(
-        self, method: str, path: str, body: dict[str, Any] | None = None
-    ) -> Iterator[tuple[http.client.HTTPResponse, float]]:
-        connect = http.client.HTTPSConnection if self._is_secure else http.client.HTTPConnection
-        payload = json.dumps(body).encode() if body else None
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, path: str, body: dict[str, Any] | None = None
+    ) -> AsyncIterator[http.Response]:
+        url = self._url._replace(path=self._base + path, query="")
         try:
-            with contextlib.closing(connect(self._host, self._port, timeout=self._timeout)) as link:
-                link.connect()
-                sent_at = time.perf_counter()
-                link.request(method, self._base + path, payload, self._headers)
-                with link.getresponse() as response:
-                    if response.status != http.HTTPStatus.OK:
-                        cause = _explain(response.read(MAX_BODY_BYTES)) or response.reason
-                        raise RequestFailed(f"HTTP {response.status}: {cause}")
-                    yield response, sent_at
-        except TimeoutError:
-            raise RequestFailed(f"silent for {self._timeout:g} s (see --timeout)") from None
-        except (OSError, UnicodeError, http.client.HTTPException) as error:
-            raise RequestFailed(getattr(error, "strerror", None) or repr(error)) from None
-
-
-def _events(response: http.client.HTTPResponse) -> Iterator[bytes]:
-    lines: list[bytes] = []
-    while line := response.readline(MAX_BODY_BYTES):
-        if line.startswith(b"data:"):
-            lines.append(line.removeprefix(b"data:").strip())
-        elif lines and not line.strip():
-            yield b"\n".join(lines)
-            lines = []
-    if lines:
-        yield b"\n".join(lines)
+            async with http.request(url, self._timeout, self._headers, body) as response:
+                if response.status != 200:
+                    cause = _explain(await response.read()) or response.reason
+                    raise RequestFailed(f"HTTP {response.status}: {cause}")
+                yield response
+        except http.Silent as error:
+            raise RequestFailed(f"{error} (see --timeout)") from None
 
 
 def _add_event(reply: Reply, data: bytes) -> None:

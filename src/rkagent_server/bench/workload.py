@@ -69,7 +69,7 @@ class Scenario:
 def build_scenarios(
     names: list[str], tools_file: Path | None, sentences_file: Path | None, max_tokens: int
 ) -> list[Scenario]:
-    """Raise ValueError with a message that names the file and the cause."""
+    """The named scenarios. A bad file is a ValueError that names it and the cause."""
     tools = _read_tools(tools_file) if tools_file else _device_tools()
     sentences = _read_sentences(sentences_file) if sentences_file else None
     return [

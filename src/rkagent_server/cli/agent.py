@@ -12,7 +12,6 @@ from pathlib import Path
 from rkagent_server.agent.settings import DEFAULT_BASE_URL, Settings, Thresholds
 
 BAD_USAGE = 2
-_EXTRA = ("httpx", "rich")
 
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -47,9 +46,9 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def _run(name: str, args: argparse.Namespace) -> int:
     try:
-        from rkagent_server.agent import commands
+        from rkagent_server.agent.frontends import commands
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA:
+        if (error.name or "").partition(".")[0] != "rich":
             raise
         return _fail(f'{name} needs the "agent" extra: in the checkout, run pip install ".[agent]"')
     for stream, errors in ((sys.stdin, "replace"), (sys.stdout, "backslashreplace")):

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rkagent_server.values.text import printable
+
 if TYPE_CHECKING:
     from rkagent_server.bench.server import Server
 
@@ -95,8 +97,8 @@ def _number(kind: type[int] | type[float], minimum: float) -> Callable[[str], fl
 def run(args: argparse.Namespace) -> int:
     from rkagent_server.bench.report import build_report, format_table
     from rkagent_server.bench.runner import Sample, run_scenario, wake
-    from rkagent_server.bench.server import RequestFailed
     from rkagent_server.bench.workload import build_scenarios
+    from rkagent_server.client.http import RequestFailed
 
     try:
         servers = _servers(args)
@@ -152,7 +154,5 @@ def _show_progress(text: str) -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    from rkagent_server.bench.report import printable
-
     print(f"rkagent bench: {printable(message)}", file=sys.stderr)
     return status

@@ -8,6 +8,8 @@ import os
 import sys
 from pathlib import Path
 
+from rkagent_server.values.text import printable
+
 FAILED, BAD_USAGE = 1, 2
 LONGEST_TIMEOUT = 86_400
 # Where the systemd service and the Android one keep their settings.
@@ -59,7 +61,7 @@ def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]
 def run(args: argparse.Namespace) -> int:
     from rkagent_server.doctor.examination import Examination
     from rkagent_server.doctor.probe import EXPERIMENTS
-    from rkagent_server.doctor.report import Report, printable
+    from rkagent_server.doctor.report import Report
     from rkagent_server.settings import load_settings
 
     given = {flag: getattr(args, flag) for flag in DAEMON_FLAGS}

@@ -45,7 +45,7 @@ def check_model(model: Path, soc: str | None) -> Finding:
 
 
 def check_template(model: Path, template: str, tokenizer: str | None) -> Finding:
-    """May load a tokenizer, which starts threads, so run it in a child."""
+    """Check the chat template. Run this in a child: a tokenizer starts threads."""
     from rkagent_server.prompt.selection import describe_template
 
     chosen, warnings = describe_template(model, template, tokenizer)

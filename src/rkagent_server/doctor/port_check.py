@@ -1,11 +1,13 @@
 """Whether the daemon's port is free, or held by the daemon itself."""
 
+import asyncio
 import errno
-import http.client
-import json
 import socket
 from typing import Any
+from urllib.parse import urlsplit
 
+from rkagent_server.client import http
+from rkagent_server.client.bodies import parse_object
 from rkagent_server.doctor.finding import Finding, failure, passed
 
 LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -14,9 +16,9 @@ LONGEST_ANSWER = 1 << 16
 
 
 def check_port(host: str, port: int) -> tuple[Finding, bool]:
-    """Also tell whether a daemon there holds a model in memory."""
+    """Check the port, and tell whether a daemon there holds a model in memory."""
     is_ipv6 = ":" in host
-    address = f"[{host}]:{port}" if is_ipv6 else f"{host}:{port}"
+    address = _address(host, port)
     try:
         with socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET) as trial:
             trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -28,7 +30,7 @@ def check_port(host: str, port: int) -> tuple[Finding, bool]:
     else:
         return passed(f"{address} is free"), False
 
-    health = _ask_health(LOOPBACK_OF.get(host, host), port)
+    health = asyncio.run(_ask_health(LOOPBACK_OF.get(host, host), port))
     if health is None:
         fix = f"Choose another --port, or stop it: `ss -ltnp 'sport = :{port}'` names it."
         return failure(f"Another program holds {address}.", fix), False
@@ -38,14 +40,15 @@ def check_port(host: str, port: int) -> tuple[Finding, bool]:
     return passed(f"The daemon is on {address}, and {health['status']}"), True
 
 
-def _ask_health(host: str, port: int) -> dict[str, Any] | None:
-    connection = http.client.HTTPConnection(host, port, timeout=ANSWER_SECONDS)
+async def _ask_health(host: str, port: int) -> dict[str, Any] | None:
+    url = urlsplit(f"http://{_address(host, port)}/healthz")
     try:
-        connection.request("GET", "/healthz")
-        health = json.loads(connection.getresponse().read(LONGEST_ANSWER))
-    except (OSError, ValueError, RecursionError, http.client.HTTPException):
+        async with http.request(url, ANSWER_SECONDS) as response:
+            health = parse_object(await response.read(LONGEST_ANSWER)) or {}
+    except http.RequestFailed:
         return None
-    finally:
-        connection.close()
-    is_ours = isinstance(health, dict) and {"status", "backend", "queued"} <= health.keys()
-    return health if is_ours else None
+    return health if {"status", "backend", "queued"} <= health.keys() else None
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 from rkagent_server import __version__
 from rkagent_server.doctor.finding import Finding
+from rkagent_server.values.text import printable
 
 FORMAT_VERSION = 1
 STATUS_WIDTH, NAME_WIDTH = 9, 21
@@ -59,8 +60,3 @@ class Report:
     def _say(self, line: str) -> None:
         if not self._as_json:
             print(printable(line), flush=True)
-
-
-def printable(text: str) -> str:
-    """A file's name or a model's words must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

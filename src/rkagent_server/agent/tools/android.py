@@ -27,7 +27,7 @@ class AndroidDevice:
         self._adb = adb
 
     async def abilities(self) -> dict[str, Ability]:
-        """Raise ValueError when there is no Android to talk to."""
+        """What this device can do. With no Android to talk to, raise ValueError."""
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 features = (await self._run("cmd", "package", "list", "features")).split()

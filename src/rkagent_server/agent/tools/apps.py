@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from rkagent_server.agent.tools.registry import ToolError
-from rkagent_server.agent.vocabulary import normalise
+from rkagent_server.agent.understanding.vocabulary import normalise
 
 # The first name of each is the one that packages and desktop entries tend to use.
 _SYNONYMS = (

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, object_schema
-from rkagent_server.agent.vocabulary import DEVICE_KEYWORDS
+from rkagent_server.agent.understanding.vocabulary import DEVICE_KEYWORDS
 from rkagent_server.values.conversation import Json
 
 DEVICE = "device"

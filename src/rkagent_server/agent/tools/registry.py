@@ -1,5 +1,7 @@
 """The tools that may run, and what the loop must know about each."""
 
+import json
+import math
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -25,6 +27,20 @@ class CutShort(ToolError):
     """The tool was killed while it ran, so a change may or may not have happened."""
 
 
+@dataclass(frozen=True)
+class Traits:
+    """How one tool's calls are treated. The defaults suit an ordinary tool."""
+
+    # Two calls whose arguments have one identity are the same call.
+    identity: Callable[[Json], str] = lambda arguments: json.dumps(arguments, sort_keys=True)
+    may_repeat: bool = True  # as often as --max-repeats says
+    max_runs: float = math.inf  # in one request
+    retry_advice: str = ""  # follows a failure, which is then owed another try
+    may_be_allowed: bool = True  # by --allow
+    label: Callable[[Json], str] = lambda _: ""  # shown in place of name(arguments)
+    for_model: Callable[[str], str] = str  # rewrites a result for the prompt
+
+
 @dataclass
 class Entry:
     name: str
@@ -39,6 +55,7 @@ class Entry:
     group: str = ""  # tools of one group are offered together
     own_words: bool = False  # its results are written by us, and quote no outside text
     assess: Callable[[Json], Risk] | None = None  # the risk of one call; may raise ToolError
+    traits: Traits = field(default_factory=Traits)
     _schema: Schema = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -57,7 +74,7 @@ class Entry:
         self._schema = Schema({"additionalProperties": False, **self.parameters})
 
     def risk_of(self, arguments: Json) -> Risk:
-        """Raise ToolError for a call that may not start."""
+        """The risk of one call. A call that may not start is a ToolError."""
         if problem := self._schema.problem(arguments):
             raise ToolError("invalid_arguments", problem)
         return self.assess(arguments) if self.assess else self.risk

@@ -3,16 +3,38 @@
 import shutil
 
 from rkagent_server.agent.tools import process, readonly
-from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, object_schema
-from rkagent_server.agent.vocabulary import MACHINE_KEYWORDS
+from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, Traits, object_schema
+from rkagent_server.agent.tools.tables import label_columns
+from rkagent_server.agent.understanding.vocabulary import MACHINE_KEYWORDS
 from rkagent_server.values.conversation import Json
 
-SHELL = "shell"
-MAX_COMMANDS = 3
+NAME = "shell"
+MACHINE = "machine"  # its group
 TIME_LIMIT = 15.0
 _DESCRIPTION = (
     "Run a Linux command on this computer. Memory: free -h. Disk: df -h / . Load: uptime. "
     "Temperature: cat /sys/class/thermal/thermal_zone*/temp. Network: ip -br addr. Time: date"
+)
+
+
+def _identity(arguments: Json) -> str:
+    line = arguments.get("command")
+    return "$" + "".join(line.split()) if isinstance(line, str) else Traits().identity(arguments)
+
+
+def _label(arguments: Json) -> str:
+    """The line stands unquoted, so that what is approved is what runs."""
+    return f"$ {arguments['command']}" if arguments.keys() == {"command"} else ""
+
+
+TRAITS = Traits(
+    identity=_identity,
+    may_repeat=False,
+    max_runs=3,
+    retry_advice="\nTry a different command.",
+    may_be_allowed=False,
+    label=_label,
+    for_model=label_columns,
 )
 
 
@@ -51,7 +73,7 @@ def shell_tool(
 
     command = {"type": "string", "maxLength": 500, "description": "Such as uptime"}
     return Entry(
-        SHELL,
+        NAME,
         _DESCRIPTION,
         object_schema(command=command),
         run,
@@ -60,5 +82,6 @@ def shell_tool(
         keywords=MACHINE_KEYWORDS,
         timeout=seconds + 2,  # its own limit comes first, and keeps the output so far
         retries=0,
-        group=SHELL,
+        group=MACHINE,
+        traits=TRAITS,
     )

@@ -44,7 +44,7 @@ class _Declared(pydantic.BaseModel, extra="forbid", strict=True):
 
 
 def load_toolfile(path: Path) -> list[Entry]:
-    """Raise ValueError with the file, the tool and the cause."""
+    """The tools in a TOML file. A bad one is a ValueError with the file, tool and cause."""
     document = read_toml(path)
     if (version := document.pop("version", None)) is None:
         raise ValueError(f"{path}: its first line must be `version = {VERSION}`")

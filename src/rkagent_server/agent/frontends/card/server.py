@@ -24,7 +24,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rkagent_server.agent.card.session import Session
+from rkagent_server.agent.frontends.card.session import Session
 from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.tools import process
 from rkagent_server.agent.tools.demo import DemoDevice

@@ -15,7 +15,8 @@ from rkagent_server.agent.events import (
     Words,
 )
 from rkagent_server.agent.loop import Agent
-from rkagent_server.agent.text import call_label, prose
+from rkagent_server.agent.text import prose
+from rkagent_server.agent.tools.by_name import call_label
 from rkagent_server.values.conversation import Json
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from rkagent_server.agent.text import call_label
 from rkagent_server.agent.tools import process, readonly
+from rkagent_server.agent.tools.by_name import call_label
 from rkagent_server.agent.tools.shell import shell_tool
 from tests.agent.harness import Person, carry_out, eventually, is_gone, written_pid
 

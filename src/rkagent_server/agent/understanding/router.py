@@ -7,13 +7,13 @@ prefixes and the daemon keeps them all cached.
 import re
 from collections.abc import Iterable, Sequence
 
-from rkagent_server.agent import vocabulary as words
 from rkagent_server.agent.tools.device import DEVICE, PACKAGES
 from rkagent_server.agent.tools.registry import Entry
-from rkagent_server.agent.tools.shell import SHELL
+from rkagent_server.agent.tools.shell import MACHINE
+from rkagent_server.agent.understanding import vocabulary as words
 
 MAX_TOOLS = 10
-_BUILT_IN = (DEVICE, PACKAGES, SHELL)
+_BUILT_IN = (DEVICE, PACKAGES, MACHINE)
 _SHORT_SENTENCE = 40
 _LONGEST_READ = 2000  # characters; the patterns are not all linear
 _FILLER = {"the", "and", "for", "get", "set", "with", "from", "this", "that", "turn", "read", "off"}
@@ -52,20 +52,20 @@ class Router:
         if _has(words.PACKAGE, text) and (launch or not (users or machine or asks)):
             return self._groups(DEVICE, PACKAGES) or self._reads()
         if users:
-            also = [DEVICE] if device and command else [SHELL] if machine else []
+            also = [DEVICE] if device and command else [MACHINE] if machine else []
             return self._groups(*users, *also)
         if _is_about_the_world(text) and not (here or launch or (command and (device or machine))):
             return []
         if device or launch:
             if _only_asks_for_state(text):
                 has_own_tool = any(e.risk == "read" and e.group == DEVICE for e in named)
-                return self._reads() if has_own_tool else self._groups(SHELL)
+                return self._reads() if has_own_tool else self._groups(MACHINE)
             if chatty and not (command or here or asks or _has(words.COMPLAINT, text)):
                 return []
-            also = [SHELL] if machine and (asks or not device) else []
+            also = [MACHINE] if machine and (asks or not device) else []
             return self._groups(DEVICE, *also) if self._groups(DEVICE) else self._reads()
         if machine:  # shown the other reads too, a small model calls every one of them
-            return self._groups(SHELL)
+            return self._groups(MACHINE)
         if chatty and not (command and _has(words.TARGET, text)):
             return []
         if self._previous and len(text) <= _SHORT_SENTENCE and _has(words.FOLLOW_UP, text):

@@ -36,7 +36,7 @@ def linux(tmp_path, programs):
 
 
 def test_the_eleven_tools_match_their_definitions():
-    expected = json.loads((Path(__file__).parents[1] / "data/device_tools.json").read_text())
+    expected = json.loads((Path(__file__).parents[2] / "data/device_tools.json").read_text())
     assert [tool_definition(tool) for tool in device_tools(DemoDevice().abilities())] == expected
 
 

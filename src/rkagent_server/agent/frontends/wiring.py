@@ -7,8 +7,8 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
+from rkagent_server.agent.live_model import LiveModel
 from rkagent_server.agent.loop import Agent
-from rkagent_server.agent.model import Model
 from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools.android import AndroidDevice
 from rkagent_server.agent.tools.demo import DemoDevice
@@ -16,8 +16,9 @@ from rkagent_server.agent.tools.device import TOOL_NAMES, Ability, device_tools
 from rkagent_server.agent.tools.linux import LinuxDevice
 from rkagent_server.agent.tools.process import session_environment
 from rkagent_server.agent.tools.registry import Entry, build_registry
-from rkagent_server.agent.tools.shell import SHELL, shell_tool
+from rkagent_server.agent.tools.shell import shell_tool
 from rkagent_server.agent.trace import Recorder
+from rkagent_server.values.textfiles import read_text
 
 
 async def device_agent(args: argparse.Namespace) -> tuple[Agent, DemoDevice | None]:
@@ -25,8 +26,8 @@ async def device_agent(args: argparse.Namespace) -> tuple[Agent, DemoDevice | No
     abilities = demo.abilities() if demo else await _abilities(args.device, args.host_root)
     entries = [*device_tools(abilities), shell_tool(), *_user_tools(args.tools)]
     for name in args.allow:
-        if name == SHELL:
-            raise ValueError("--allow shell: a person must confirm each line that is not a read")
+        if any(entry.name == name and not entry.traits.may_be_allowed for entry in entries):
+            raise ValueError(f"--allow {name}: a person must confirm each line that is not a read")
         if name not in {*TOOL_NAMES, *(entry.name for entry in entries)}:
             raise ValueError(f"--allow {name}: there is no such tool")
     return _agent(args, entries), demo
@@ -41,14 +42,14 @@ def _agent(args: argparse.Namespace, entries: list[Entry]) -> Agent:
     chosen["allow"] = frozenset(chosen.get("allow", ()))
     settings = Settings(**chosen)
     registry, recorder = build_registry(entries), Recorder(args.trace)
-    return Agent(Model(args.base_url, _api_key(), args.model), registry, settings, recorder)
+    return Agent(LiveModel(args.base_url, _api_key(), args.model), registry, settings, recorder)
 
 
 def _api_key() -> str:
     key = os.environ.get("RKAGENT_API_KEY", "")
     if not key and (credentials := os.environ.get("CREDENTIALS_DIRECTORY")):
-        with contextlib.suppress(OSError):
-            key = Path(credentials, "api-key").read_text()
+        path = Path(credentials, "api-key")
+        key = read_text(path) if os.access(path, os.R_OK) else ""
     return key.strip()
 
 

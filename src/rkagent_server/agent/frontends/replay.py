@@ -1,7 +1,6 @@
 """Read a trace back as the events that were shown when it ran."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from rkagent_server.agent.events import Action, Event, Outcome, Waiting, Words
 from rkagent_server.agent.trace import VERSION
 from rkagent_server.values.conversation import Json
-from rkagent_server.values.textfiles import decode_text
+from rkagent_server.values.textfiles import read_text
 
 
 @dataclass
@@ -26,9 +25,12 @@ _TEXT = TypeAdapter(str)
 
 
 def read_runs(path: Path) -> list[RecordedRun]:
-    """Raise ValueError with the file, the line and the cause."""
+    """The runs in a trace. A bad one is a ValueError with the file, the line and the cause."""
     runs: dict[str, RecordedRun] = {}
-    for number, line in _lines(path):
+    lines = read_text(path).split("\n")  # not splitlines: a string may hold U+2028
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         try:
             _add_step(runs, json.loads(line))
         except json.JSONDecodeError as error:
@@ -51,17 +53,6 @@ def read_runs(path: Path) -> list[RecordedRun]:
             verdict["message"] = "The trace ends before this run did."
             run.events.append(_outcome(run, {"output": verdict, "tokens": {}, "seconds": 0}))
     return list(runs.values())
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    lines = enumerate(text.split("\n"), 1)  # not splitlines: a string may hold U+2028
-    return ((number, line) for number, line in lines if line.strip())
 
 
 def _add_step(runs: dict[str, RecordedRun], step: Any) -> None:

@@ -1,10 +1,10 @@
 import pytest
 
-from rkagent_server.agent.router import Router
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.device import device_tools
 from rkagent_server.agent.tools.registry import Entry, object_schema
 from rkagent_server.agent.tools.shell import shell_tool
+from rkagent_server.agent.understanding.router import Router
 from tests.agent.harness import custom_tool
 from tests.agent.routing_score import COMMANDS, HELD_OUT, SENTENCES, judge, route
 

@@ -23,7 +23,7 @@ from tests.agent.harness import (
 )
 from tests.agent.scripted import HANG, call, chunk, offered, results, say
 
-UNITS = Path(__file__).parents[2] / "packaging/systemd"
+UNITS = Path(__file__).parents[3] / "packaging/systemd"
 
 
 @pytest.fixture

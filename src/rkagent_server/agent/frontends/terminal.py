@@ -18,7 +18,8 @@ from rkagent_server.agent.events import (
     Waiting,
     Words,
 )
-from rkagent_server.agent.text import call_label, exact, prose
+from rkagent_server.agent.text import exact, prose
+from rkagent_server.agent.tools.by_name import call_label, traits_of
 
 _WAITING = {
     "load": "waiting for the model to load…",
@@ -71,7 +72,8 @@ class Terminal:
     async def confirm(self, request: Confirmation) -> bool:
         self._settle()
         if not self._interactive:
-            permit = "" if request.tool == "shell" else f" --allow {request.tool} permits it."
+            may_be_allowed = traits_of(request.tool).may_be_allowed
+            permit = f" --allow {request.tool} permits it." if may_be_allowed else ""
             self.note(f"This needs confirmation, and there is no one to ask.{permit}")
             return False
         # What was typed before the question appeared is not an answer to it.

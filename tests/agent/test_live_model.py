@@ -3,7 +3,7 @@ from collections import deque
 import pytest
 
 from rkagent_server.agent.events import Waiting
-from rkagent_server.agent.model import Model
+from rkagent_server.agent.live_model import LiveModel
 from rkagent_server.agent.tools.demo import DemoDevice
 from tests.agent.harness import Rig
 from tests.agent.scripted import DROP, Refuse, ScriptedServer, call, chunk, say
@@ -93,4 +93,4 @@ def test_loopback_never_goes_through_a_proxy(server, monkeypatch, host):
 )
 def test_a_bad_address_names_its_flag(url):
     with pytest.raises(ValueError, match="--base-url"):
-        Model(url)
+        LiveModel(url)

@@ -11,12 +11,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rkagent_server.agent import trace, wiring
+from rkagent_server.agent import trace
 from rkagent_server.agent.events import Event, Outcome
+from rkagent_server.agent.frontends import wiring
+from rkagent_server.agent.frontends.patrol import Reading, investigate, take_readings
+from rkagent_server.agent.frontends.terminal import Terminal
 from rkagent_server.agent.loop import Agent
-from rkagent_server.agent.patrol import Reading, investigate, take_readings
 from rkagent_server.agent.settings import Thresholds
-from rkagent_server.agent.terminal import Terminal
 from rkagent_server.values.conversation import Json
 
 EXIT_CODES = {"done": 0, "failed": 1, "unavailable": 3, "declined": 4, "limit": 5, "stopped": 130}
@@ -60,7 +61,7 @@ def chat(args: argparse.Namespace) -> int:
 
 
 def card(args: argparse.Namespace) -> int:
-    from rkagent_server.agent.card.server import serve
+    from rkagent_server.agent.frontends.card.server import serve
 
     async def run() -> None:
         agent, demo = await wiring.device_agent(args)
@@ -78,7 +79,7 @@ def patrol(args: argparse.Namespace) -> int:
 
 
 def replay(args: argparse.Namespace) -> int:
-    from rkagent_server.agent.replay import read_runs
+    from rkagent_server.agent.frontends.replay import read_runs
 
     runs = read_runs(args.trace)
     front = _JsonFrontend() if args.json else Terminal()

@@ -1,0 +1,60 @@
+"""How a request ended, judged from what ran and never from what the model says."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rkagent_server.agent.events import Action, Ending
+from rkagent_server.agent.gate import REPEATED, TOO_MANY_COMMANDS
+from rkagent_server.agent.memory import Turn
+from rkagent_server.agent.model import Reply
+from rkagent_server.agent.tools.registry import Entry
+
+Verdict = tuple[Ending, str, str]  # with a reason and a message
+
+
+@dataclass(frozen=True)
+class Evidence:
+    turn: Turn
+    reply: Reply  # the model's last
+    changes: Sequence[Action]
+    registry: Mapping[str, Entry]
+
+    def verdict(self, max_tokens: int, had_tools: bool, dropped_calls: bool) -> Verdict:
+        actions, answered = self.turn.actions, bool(self.reply.text.strip())
+        if any(action.code == REPEATED for action in actions) and not answered:
+            return "limit", REPEATED, "The model kept repeating a call."
+        if any(action.status == "declined" for action in actions):
+            return "declined", "declined", "An action was declined, and did not run."
+        if any(action.status == "unknown" for action in actions):
+            return "failed", "unknown", "The outcome of an action is unknown."
+        if self._has_standing_failure():
+            return "failed", "failed", "An action failed or was refused."
+        if not answered and not actions:
+            return "failed", "no_answer", "The model gave no answer."
+        if self.reply.finish == "length":
+            return "limit", "length", f"The answer was cut at {max_tokens} tokens."
+        if self.reply.calls or dropped_calls:
+            return "done", "calls_ignored", "The model's further calls were not run."
+        if had_tools and not actions:
+            return "done", "no_action", "No tool ran: nothing was read or changed."
+        return "done", "", ""
+
+    def _has_standing_failure(self) -> bool:
+        """A failure is made good when a later round succeeds, but a change never by a read."""
+        failed: list[Action] = []
+        for actions in self.turn.rounds:
+            succeeded = [action for action in actions if action.status == "ok"]
+            if any(action in self.changes for action in succeeded):
+                failed = []
+            elif succeeded:
+                failed = [action for action in failed if self._meant_a_change(action)]
+            failed += [
+                action
+                for action in actions
+                if action.status != "ok" and action.code not in (REPEATED, TOO_MANY_COMMANDS)
+            ]
+        return bool(failed)
+
+    def _meant_a_change(self, action: Action) -> bool:
+        entry = self.registry.get(action.tool)
+        return action in self.changes or (entry is not None and entry.risk != "read")

@@ -1,0 +1,1 @@
+"""The HTTP client of the agent, the benchmark and the doctor. It needs no extra."""
