@@ -70,6 +70,12 @@ def test_a_tool_takes_one_line(parameters, expected):
     assert line(parameters, "Do\n it.") == f"{expected}: Do it."
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/a%20b", "#word", "#/x/0", "own.json#/x/0"])
+def test_the_prompt_follows_every_reference_that_validation_follows(reference):
+    targets = {"$id": "own.json", "$defs": {"a b": {**STRING, "$anchor": "word"}}, "x": [STRING]}
+    assert line(record(a={"$ref": reference}) | targets) == "f(a?: string)"
+
+
 def test_an_example_gives_only_the_required_arguments():
     city = {**STRING, "description": "A city, e.g. Oslo."}
     days = {"type": "integer", "minimum": 1, "maximum": 7}

@@ -21,7 +21,7 @@ class Brackets:
         return bool(self._quote)
 
     def length(self, body: str) -> int | None:
-        """Called as each character joins `body`. Once the call has ended, its length."""
+        """Find the call's end as each character joins `body`: its length, once it has ended."""
         char = body[-1]
         if body.endswith(GEMMA_QUOTE):
             # The marker's own quotation mark has just opened or closed an ordinary string.

@@ -23,7 +23,7 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 def coerce(value: Any, node: object, schema: Schema) -> Any:
-    """The result may still be invalid: ranges, lengths and patterns are never touched."""
+    """Respell a value in its schema's types. Ranges, lengths and patterns may still fail."""
     node = schema.resolve(node)
     branches = [schema.resolve(b) for b in node.get("anyOf") or node.get("oneOf") or ()]
     if not branches or "properties" in node:
@@ -38,7 +38,7 @@ def coerce(value: Any, node: object, schema: Schema) -> Any:
 
 
 def types_of(node: Json) -> set[str]:
-    """Empty when the node does not say."""
+    """The JSON types that a schema node allows, which is empty when it does not say."""
     if declared := node.get("type"):
         return {declared} if isinstance(declared, str) else set(declared)
     if "properties" in node:

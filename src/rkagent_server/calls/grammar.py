@@ -40,12 +40,12 @@ string_rest[lazy]: /(.|\n)*<\|"\|>/
 
 
 def head_grammar(head: str, style: Style) -> str:
-    """Any name may follow: one completed by the host turns `wifi_status` into `wifi_toggle`."""
+    """A call's start, up to any name: the host would complete `wifi_status` as `wifi_toggle`."""
     return f"start: {_text(head)} /[^{style.name_end}\\s]+/ {_text(style.name_end)}"
 
 
 def arguments_grammar(schema: Schema, style: Style) -> str:
-    """From the end of the name to the end of the call."""
+    """The grammar of a call, from the end of its name to its own end."""
     node = schema.resolve(schema.root)
     forced, more = _plan(node)
     if style.syntax == "xml":

@@ -16,7 +16,7 @@ _PUNCTUATION = re.compile(r"""[\s{}\[\]:,"'\\]+""")
 
 
 def read_literal(text: str) -> Any:
-    """Raise ValueError when the value cannot be had without guessing."""
+    """Read a model's JSON, mending its punctuation. A value that needs a guess is a ValueError."""
     try:
         try:
             value = read_json(text)
@@ -28,7 +28,7 @@ def read_literal(text: str) -> Any:
 
 
 def may_be_cut_number(text: str) -> bool:
-    """With nothing after it, 15 may be the start of 150: a run can end with no reason given."""
+    """Whether the text ends in a number. A run can end unexplained, so 15 may start 150."""
     return re.search(r"[:=,\[]\s*-?[\d.]+\Z", text[-64:]) is not None
 
 
@@ -64,7 +64,7 @@ def python_value(node: ast.expr | None) -> Any:
 
 
 def require_encodable(value: Any) -> Any:
-    """NaN, infinity and half a surrogate pair would make the reply invalid JSON."""
+    """Pass only what JSON can carry, which NaN, infinity and half a surrogate pair are not."""
     try:
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except ValueError:

@@ -41,7 +41,7 @@ def _has_one_typo(written: list[str], offered: list[str]) -> bool:
 
 
 def _is_slip(written: str, word: str) -> bool:
-    """Edit distance will not do: get and set, time and timer, upload and unload are one apart."""
+    """Whether a word is only misspelt. Edit distance will not do: get and set are one apart."""
     if not (written + word).isalpha() or not word.isascii() or len(word) < 3:
         return False
     slips = {word[:i] + word[i] + word[i:] for i in range(len(word))}

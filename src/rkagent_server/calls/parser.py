@@ -53,7 +53,7 @@ class CallParser:
     def __init__(
         self, tools: Toolset, *, untagged: bool = True, after_result: bool = False
     ) -> None:
-        """Without `untagged`, JSON and code outside call tags are always words.
+        """Start on one reply. Without `untagged`, JSON and code outside call tags are words.
 
         `after_result` says that a real result came just before, which result tags merely quote.
         """
@@ -74,7 +74,7 @@ class CallParser:
         return self._drain()
 
     def finish(self, *, cut_off: bool) -> list[Piece]:
-        """A call that was `cut_off` is dropped: mending it would change its meaning."""
+        """End the reply. A call that was `cut_off` is dropped: mending would change its sense."""
         pieces: list[Piece] = []
         while self._body is not None:
             self._end_unfinished(self._body, cut_off)
@@ -148,7 +148,7 @@ class CallParser:
             self._check_name(body)
 
     def _check_name(self, body: _Body) -> None:
-        """An invented tool fails at its name, so that no NPU time goes into its arguments."""
+        """Fail an invented tool at its name, so that no NPU time goes into its arguments."""
         if name := body.dialect.name.match(body.text):
             body.named = True
             try:

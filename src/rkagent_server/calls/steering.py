@@ -35,7 +35,7 @@ def _forced_text(matcher: LLMatcher) -> str:
 
 
 class Steering:
-    """Subclasses say which grammar applies when."""
+    """Supplies the text that a grammar forces. Subclasses say which grammar applies when."""
 
     def __init__(self) -> None:
         self._matcher: LLMatcher | None = None
@@ -58,7 +58,7 @@ class Steering:
         return kept + forced
 
     def _may_replace(self, stray: str) -> bool:
-        """A comma or a word means that the model has more to say, which is not ours to drop."""
+        """Whether stray text may go. A comma or a word means that the model has more to say."""
         if self._may_replace_words and not self._written:
             return True
         return not any(char.isalnum() or char == "," for char in stray)
@@ -78,7 +78,7 @@ class Steering:
         self._written = ""
 
     def _consume(self, text: str) -> str:
-        """Return what the grammar rejected."""
+        """Advance the grammar over `text`, and return the part that it rejected."""
         while self._matcher is not None and text:
             data = text.encode()
             taken = data[: self._matcher.try_consume_tokens(list(data))].decode(errors="ignore")
@@ -98,7 +98,7 @@ class Steering:
 
 
 class ReplySteering(Steering):
-    """For a `response_format`."""
+    """Steers a whole reply to the JSON that a `response_format` asks for."""
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()

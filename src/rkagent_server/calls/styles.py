@@ -36,7 +36,7 @@ def call_json(call: ToolCall, arguments_key: str = "arguments") -> str:
 
 
 def write_calls(calls: Sequence[ToolCall], style: Style | None) -> str:
-    """For templates that cannot write past calls. Those that lack a JSON form get Qwen's."""
+    """Write past calls for a template that cannot. A style with no JSON form gets Qwen's."""
     if style is None or style.syntax != "json":
         style = JSON_TAGS
     opener = style.head.removesuffix('{"name": "')

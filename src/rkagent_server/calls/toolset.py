@@ -31,7 +31,7 @@ class Draft:
 
 
 class InvalidCall(ValueError):
-    """The message is for the model."""
+    """A call that cannot be passed on. The message is for the model."""
 
 
 def compile_schema(schema: Json, param: str) -> Schema:
@@ -64,7 +64,7 @@ class Toolset:
         allowed: Collection[str] | None = None,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
-        """`allowed` names the tools that may be called now; None allows all."""
+        """Check the schemas. `allowed` names the tools that may be called now; None is all."""
         self.schemas: dict[str, Schema] = {}
         deadline = time.thread_time() + _MAX_CPU_SECONDS
         for index, tool in enumerate(tools):

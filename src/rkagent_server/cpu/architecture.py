@@ -8,9 +8,10 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from rkagent_server.cpu.checkpoint import USE_GGUF, read_json
+from rkagent_server.cpu.checkpoint import USE_GGUF
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.errors import LoadError
+from rkagent_server.values.model_files import read_json
 
 _FAMILIES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
@@ -30,7 +31,7 @@ class Architecture:
 
     @classmethod
     def read(cls, folder: Path) -> "Architecture":
-        """Raise LoadError for a model that would not convert faithfully."""
+        """Read a checkpoint's shape. One that would not convert faithfully is a LoadError."""
         architecture = cls(read_json(folder / "config.json"))
         if obstacle := architecture._obstacle():
             raise LoadError(f"This checkpoint cannot be converted: {obstacle}. {USE_GGUF}")
@@ -51,7 +52,7 @@ class Architecture:
 
     @property
     def _rope(self) -> Json:
-        """Checkpoints spell these settings in two ways, by the version that saved them."""
+        """Read the RoPE settings, which older and newer checkpoints spell differently."""
         given = self.config.get("rope_parameters") or self.config.get("rope_scaling") or {}
         return {
             "rope_theta": self.config.get("rope_theta", 10000),
@@ -87,7 +88,7 @@ class Architecture:
         return order
 
     def rope_divisors(self) -> NDArray[np.float32] | None:
-        """Llama 3 slows only its long waves, which llama.cpp takes as a tensor."""
+        """The tensor by which llama.cpp slows RoPE's long waves, as Llama 3 asks."""
         rope = self._rope
         if rope["rope_type"] != "llama3":
             return None

@@ -1,4 +1,4 @@
-"""A Hugging Face checkpoint folder: its JSON files, and its safetensors read in place."""
+"""A Hugging Face checkpoint folder: its safetensors, read in place."""
 
 import json
 import math
@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rkagent_server.values import textfiles
-from rkagent_server.values.conversation import Json
 from rkagent_server.values.errors import LoadError
+from rkagent_server.values.model_files import read_json
 
 SINGLE_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
@@ -19,25 +18,6 @@ USE_GGUF = "Use a GGUF file of this model instead."
 
 # numpy has no bfloat16, so it is read as the upper half of a float32.
 _STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-
-
-def read_text(path: Path) -> str:
-    try:
-        return textfiles.read_text(path)
-    except ValueError as error:
-        raise LoadError(str(error)) from None
-
-
-def read_json(path: Path, *, optional: bool = False) -> Json:
-    if optional and not path.exists():
-        return {}
-    try:
-        value = json.loads(read_text(path))
-    except ValueError as error:
-        raise LoadError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise LoadError(f"{path} must hold a JSON object.")
-    return value
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _IS_FLAG_SET = ctypes.cast(ctypes.CDLL(None).strlen, llama.ggml_abort_callback)
 
 
 class Context:
-    """`abort` may be called from any thread, also after `close`."""
+    """A model's working memory. `abort` may be called from any thread, also after `close`."""
 
     def __init__(self, model: Model, length: int, threads: int) -> None:
         self.model = model
@@ -84,7 +84,7 @@ class Context:
             self.tokens.clear()
 
     def logits(self) -> NDArray[np.float32]:
-        """A view, good until the next `extend`."""
+        """The next token's scores, as a view that is good until the next `extend`."""
         address = llama.llama_get_logits_ith(self._handle, -1)
         return np.ctypeslib.as_array(address, (self.model.size,))
 
@@ -124,7 +124,7 @@ class Context:
         return state
 
     def import_state(self, tokens: Sequence[int], state: bytearray) -> None:
-        """llama.cpp may crash on a damaged state: check it first."""
+        """Restore a saved cache. Check the state first: llama.cpp may crash on a damaged one."""
         self.keep(0)
         view = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not llama.llama_state_seq_set_data(self._handle, view, len(state), _SEQUENCE):

@@ -32,7 +32,7 @@ class _PlannedTensor:
 
     @property
     def kind(self) -> gguf.GGMLQuantizationType:
-        """Norms and biases stay exact, and so do rows that do not divide into blocks."""
+        """The type to store. Norms, biases and rows that do not divide into blocks stay exact."""
         shape = self.source.shape
         block, _ = gguf.GGML_QUANT_SIZES[_Q8_0]
         return _Q8_0 if len(shape) == 2 and shape[1] % block == 0 else _F32
@@ -58,7 +58,7 @@ class _PlannedTensor:
 
 
 def convert(folder: Path, target: Path, name: str) -> None:
-    """Raise LoadError with the cause. `target` appears whole or not at all."""
+    """Write a checkpoint as GGUF, or raise LoadError. `target` appears whole or not at all."""
     try:
         architecture = Architecture.read(folder)
         plan = _plan(folder, architecture)

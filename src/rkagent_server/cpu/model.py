@@ -37,14 +37,14 @@ _LOG_CALLBACK = llama.llama_log_callback(_log_line)
 
 
 def logged_cause() -> str:
-    """llama.cpp returns only that a call failed, and logs why."""
+    """Why the last call failed. llama.cpp returns only that it did, and logs the cause."""
     cause = "; ".join(_recent_errors) or "it gave no reason"
     _recent_errors.clear()
     return cause
 
 
 class Model:
-    """Also the `Tokenizer`: llama.cpp only reads a vocabulary, so any thread may use it."""
+    """A loaded GGUF file. Also the `Tokenizer`, which only reads, so any thread may use it."""
 
     def __init__(self, path: Path) -> None:
         llama.llama_log_set(_LOG_CALLBACK, ctypes.c_void_p())

@@ -38,7 +38,7 @@ def model_cache() -> Path:
 
 
 def resolve(model: str) -> ModelFile:
-    """Download and convert where needed. Raise LoadError with the cause."""
+    """Find a model's GGUF file, downloading and converting where needed, or raise LoadError."""
     if model.startswith("hf:"):
         named = _HUB_NAME.fullmatch(model)
         if named is None:

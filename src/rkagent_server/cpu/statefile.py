@@ -23,7 +23,7 @@ def write_state(path: Path, fingerprint: str, tokens: Sequence[int], state: byte
 
 
 def read_state(path: Path, fingerprint: str) -> tuple[Sequence[int], bytearray]:
-    """Raise RunError unless the file is whole and this model's."""
+    """Read saved tokens and their state. A damaged file or another model's is a RunError."""
     with path.open("rb") as file:
         if file.read(len(_VERSION_LINE)) != _VERSION_LINE:
             raise RunError(f"{path} is not a saved state of this version.")

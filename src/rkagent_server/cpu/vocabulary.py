@@ -4,9 +4,10 @@ from pathlib import Path
 
 import gguf
 
-from rkagent_server.cpu.checkpoint import USE_GGUF, read_json, read_text
+from rkagent_server.cpu.checkpoint import USE_GGUF
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.errors import LoadError
+from rkagent_server.values.model_files import read_json, read_text
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -21,7 +22,7 @@ _SPLITTERS = {
 
 
 def splitter_name(tokenizer: Json) -> str:
-    """Raise LoadError for a tokenizer that llama.cpp would not reproduce."""
+    """Name the tokenizer's splitting rules for llama.cpp. Rules that it lacks are a LoadError."""
     splitter = tokenizer.get("pre_tokenizer") or {}
     steps = tuple(
         step.get("pattern", {}).get("Regex") or step.get("type")

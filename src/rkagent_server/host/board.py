@@ -16,7 +16,7 @@ class Memory:
 
 def read_soc(root: Path) -> str | None:
     """A Rockchip chip's name, such as "RK3576"."""
-    compatible = _read(root / "proc/device-tree/compatible") or _read(
+    compatible = read_value(root / "proc/device-tree/compatible") or read_value(
         root / "sys/firmware/devicetree/base/compatible"
     )
     # The board comes first and may be Rockchip's own ("rockchip,rk3576-evb1"); the chip is last.
@@ -27,52 +27,54 @@ def read_soc(root: Path) -> str | None:
 def read_driver_version(root: Path) -> str | None:
     # The second is for root alone.
     for source in ("sys/module/rknpu/version", "sys/kernel/debug/rknpu/version"):
-        if version := re.search(r"\d+\.\d+\.\d+", _read(root / source)):
+        if version := re.search(r"\d+\.\d+\.\d+", read_value(root / source)):
             return version[0]
     return None
 
 
 def has_mainline_driver(root: Path) -> bool:
-    """Mainline Linux drives the NPU with `rocket`, which the runtime cannot use."""
-    return bool(_glob(root / "sys/module", "rocket"))
+    """Whether the NPU has mainline Linux's driver, `rocket`, which the runtime cannot use."""
+    return bool(list_folder(root / "sys/module", "rocket"))
 
 
 def find_npu_nodes(root: Path) -> list[Path]:
     """The device nodes that the NPU should have, whether or not /dev holds them."""
     nodes = [
         root / "dev/dri" / device.name
-        for device in _glob(root / "sys/class/drm", "*")
+        for device in list_folder(root / "sys/class/drm", "*")
         if _link_name(device / "device/driver").upper() == "RKNPU"
     ]
-    return nodes + _glob(root / "dev", "rknpu")
+    return nodes + list_folder(root / "dev", "rknpu")
 
 
 def read_cpu_governors(root: Path) -> dict[str, str]:
-    policies = _glob(root / "sys/devices/system/cpu/cpufreq", "policy*")
-    governors = {policy.name: _read(policy / "scaling_governor") for policy in policies}
+    policies = list_folder(root / "sys/devices/system/cpu/cpufreq", "policy*")
+    governors = {policy.name: read_value(policy / "scaling_governor") for policy in policies}
     return {name: governor for name, governor in governors.items() if governor}
 
 
 def read_npu_governor(root: Path) -> str | None:
-    clocks = _glob(root / "sys/class/devfreq", "*.npu")
-    return (_read(clocks[0] / "governor") or None) if clocks else None
+    clocks = list_folder(root / "sys/class/devfreq", "*.npu")
+    return (read_value(clocks[0] / "governor") or None) if clocks else None
 
 
 def read_memory(root: Path) -> Memory | None:
-    kilobytes = dict(re.findall(r"^(\w+):\s+(\d+) kB", _read(root / "proc/meminfo"), re.MULTILINE))
+    kilobytes = dict(
+        re.findall(r"^(\w+):\s+(\d+) kB", read_value(root / "proc/meminfo"), re.MULTILINE)
+    )
     if "MemTotal" not in kilobytes or "MemAvailable" not in kilobytes:
         return None
     return Memory(int(kilobytes["MemTotal"]) * 1024, int(kilobytes["MemAvailable"]) * 1024)
 
 
-def _read(path: Path) -> str:
+def read_value(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
 
 
-def _glob(folder: Path, pattern: str) -> list[Path]:
+def list_folder(folder: Path, pattern: str) -> list[Path]:
     try:
         return sorted(folder.glob(pattern))
     except OSError:

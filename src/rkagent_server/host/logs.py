@@ -91,7 +91,7 @@ class TerminalFormatter(EscapingFormatter):
 
 
 class JournalFormatter(EscapingFormatter):
-    """The journal adds the time itself, and takes each line's priority from a prefix."""
+    """Formats for the journal, which adds the time and takes a line's priority from a prefix."""
 
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"<{_priority(record, SYSLOG_PRIORITIES)}>"

@@ -42,7 +42,7 @@ class Abilities:
 
 
 def with_tools(messages: list[Json], tools: list[Json]) -> list[Json]:
-    """Phi reads its tools from the system message."""
+    """Put the tools in the system message too, which is where Phi reads them."""
     return [{**messages[0], "tools": json.dumps(tools, ensure_ascii=False)}, *messages[1:]]
 
 

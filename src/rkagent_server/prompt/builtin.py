@@ -23,7 +23,7 @@ NAMES = tuple(name for name in _FAMILIES if name != GEMMA4)
 
 
 def family_of(file_name: str, jinja: str = "") -> str | None:
-    """A template says more than a name that anyone can change."""
+    """Tell a model's family, by its template before its name, which anyone can change."""
     if "<|turn>" in jinja:
         return GEMMA4
     if "<function=" in jinja and "<|vision_start|>" in jinja:

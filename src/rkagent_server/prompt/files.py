@@ -1,12 +1,11 @@
 """A model's template and tokenizer, from a folder of Hugging Face files."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from rkagent_server.values.conversation import Json, TemplateSource
 from rkagent_server.values.errors import LoadError
-from rkagent_server.values.textfiles import decode_text
+from rkagent_server.values.model_files import read_json, read_text
 
 FILE_NAMES = (
     "tokenizer.json",
@@ -20,7 +19,7 @@ class FileTokenizer:
     def __init__(self, path: Path, template: str) -> None:
         from tokenizers import Tokenizer
 
-        text = _read(path)
+        text = read_text(path)
         try:
             editable = Tokenizer.from_str(text)
             editable.truncation = editable.padding = None
@@ -42,7 +41,7 @@ class FileTokenizer:
 
 
 def folder_beside(model: Path) -> Path | None:
-    """A folder named after the model comes first, so that several models can share a place."""
+    """Find a model's tokenizer files: in a folder of its name, or else right beside it."""
     folders = (model.with_suffix(""), model.parent) if model.name else ()
     return next((folder for folder in folders if _has_files(folder)), None)
 
@@ -57,7 +56,7 @@ def named_folder(name: str) -> Path:
 
 
 def read_folder(folder: Path) -> TemplateSource:
-    config = _read_json(folder / "tokenizer_config.json")
+    config = read_json(folder / "tokenizer_config.json", optional=True)
     jinja = _template(folder, config)
     bos, eos = _token(config.get("bos_token")), _token(config.get("eos_token"))
     tokenizer = None
@@ -79,8 +78,8 @@ def _has_files(folder: Path) -> bool:
 
 def _template(folder: Path, config: Json) -> str:
     if (folder / "chat_template.jinja").exists():
-        return _read(folder / "chat_template.jinja")
-    template = _read_json(folder / "chat_template.json").get("chat_template")
+        return read_text(folder / "chat_template.jinja")
+    template = read_json(folder / "chat_template.json", optional=True).get("chat_template")
     template = template or config.get("chat_template") or ""
     if isinstance(template, list):
         named = {t.get("name"): t.get("template") for t in template if isinstance(t, dict)}
@@ -90,23 +89,6 @@ def _template(folder: Path, config: Json) -> str:
 
 def _token(entry: Any) -> str:
     return str((entry.get("content") if isinstance(entry, dict) else entry) or "")
-
-
-def _read(path: Path) -> str:
-    try:
-        return decode_text(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise LoadError(f"Cannot read {path}: {error}") from None
-
-
-def _read_json(path: Path) -> Json:
-    try:
-        value = json.loads(_read(path)) if path.exists() else {}
-    except ValueError as error:
-        raise LoadError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise LoadError(f"{path} is not a JSON object.")
-    return value
 
 
 def _download(repository: str) -> Path:

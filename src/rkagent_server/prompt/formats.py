@@ -34,4 +34,4 @@ class ChatFormat(Protocol):
     def render(
         self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, start: str = ""
     ) -> Rendered:
-        """`start` begins the model's turn for it. Raise BadRequest if the template refuses."""
+        """Write the prompt, with the model's turn begun by `start`. A refusal is a BadRequest."""

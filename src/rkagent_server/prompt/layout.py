@@ -57,7 +57,7 @@ class Layout:
 
 
 def _single_string_prompt(system: str, tool: Tool, parameter: str) -> list[Message]:
-    """A small reasoning model cannot keep to JSON, but can to one pair of tags."""
+    """Ask for a call as one pair of tags, since a small reasoning model cannot keep to JSON."""
     detail = tool.parameters["properties"][parameter].get("description") or parameter
     how = (
         f"You have one tool, {tool.name}: {tool.description}\n"

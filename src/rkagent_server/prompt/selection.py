@@ -27,7 +27,7 @@ def select_format(
     input_kind: str = "auto",
     embedded: TemplateSource | None = None,
 ) -> Selection:
-    """`embedded` is what a GGUF file carries. It comes before files that merely lie beside it."""
+    """Choose how prompts are written. A GGUF's `embedded` template beats files beside it."""
     if template == "runtime":
         return runtime_selection(builtin.family_of(model.name))
     source, origin = _own_source(model, tokenizer, embedded)

@@ -54,7 +54,7 @@ def system_as_user(message: Message) -> Message:
 
 
 def merge_neighbours(messages: Sequence[Message]) -> list[Message]:
-    """Some templates insist that roles alternate."""
+    """Join neighbouring turns of one role, since some templates insist that roles alternate."""
     merged: list[Message] = []
     for (role, plain), run in groupby(messages, lambda m: (m.role, not m.calls)):
         if plain and role != "tool":

@@ -1,13 +1,24 @@
 """The C declarations of each ABI, as scripts/generate_declarations.py writes them."""
 
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import cffi
 
-from rkagent_server.rkllm.library import Abi, Runtime
 from rkagent_server.values.errors import LoadError
-from rkagent_server.values.textfiles import decode_text
+from rkagent_server.values.model_files import read_text
+
+Abi = Literal["1.2", "1.3"]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    path: Path
+    version: str
+    abi: Abi
+    declarations: Path | None = None  # the user's own, in place of the packaged ones
 
 
 def packaged(abi: Abi) -> Path:
@@ -21,15 +32,13 @@ def declarations_for(runtime: Runtime) -> cffi.FFI:
 @cache
 def parse(path: Path) -> cffi.FFI:
     ffi = cffi.FFI()
+    text = read_text(path)
     try:
-        text = decode_text(path.read_bytes())
         if "#include" in text:
             raise ValueError("it looks like the header itself")
         ffi.cdef(text)
         for name in ("RKLLMParam", "RKLLMInput", "RKLLMInferParam", "RKLLMResult"):
             ffi.sizeof(name)
-    except OSError as error:
-        raise LoadError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, cffi.CDefError, cffi.FFIError) as error:
         reason = str(error).partition("\n")[0]
         raise LoadError(

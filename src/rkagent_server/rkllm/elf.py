@@ -16,7 +16,7 @@ class Elf:
 
 
 def read_elf(data: bytes | mmap) -> Elf:
-    """Raise ValueError if this is not a whole ELF file."""
+    """Read a library's machine and needs. Anything but a whole ELF file is a ValueError."""
     if data[:4] != b"\x7fELF":
         raise ValueError("it is not a shared library")
     try:

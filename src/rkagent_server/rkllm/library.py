@@ -4,14 +4,13 @@ import mmap
 import os
 import platform
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from rkagent_server.rkllm.declarations import Abi, abi_of, parse
+from rkagent_server.rkllm.declarations import Runtime as Runtime
 from rkagent_server.rkllm.elf import Elf, read_elf
 from rkagent_server.values.errors import LoadError
-
-Abi = Literal["1.2", "1.3"]
 
 NAME = "librkllmrt.so"
 USUAL_FOLDERS = (
@@ -30,14 +29,6 @@ WHERE_TO_GET = (
 ANDROID_LIBRARIES = {"libc.so", "liblog.so", "libc++_shared.so"}
 BANNER = re.compile(rb"RKLLM SDK \(version: ?([0-9][\w.+-]{0,30})")
 VERSION = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?([A-Za-z+-][\w.+-]*)?", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Runtime:
-    path: Path
-    version: str
-    abi: Abi
-    declarations: Path | None = None  # the user's own, in place of the packaged ones
 
 
 def find_library(path: Path | None) -> Path:
@@ -59,7 +50,7 @@ def find_library(path: Path | None) -> Path:
 
 
 def inspect(path: Path) -> tuple[Elf, str | None]:
-    """Return what the file is, and the version that it states."""
+    """Read a library's ELF header, and the version that it states, without loading it."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             banner = BANNER.search(data)
@@ -71,7 +62,7 @@ def inspect(path: Path) -> tuple[Elf, str | None]:
 
 
 def identify(path: Path, override: str | None) -> Runtime:
-    """`override` is the version to take the library for, or a file of declarations for it."""
+    """Learn which ABI a library has. `override` is a version, or a file of declarations."""
     elf, stated = inspect(path)
     if ANDROID_LIBRARIES.intersection(elf.needed):
         raise LoadError(
@@ -84,7 +75,7 @@ def identify(path: Path, override: str | None) -> Runtime:
             f"A board needs a 64-bit system and {WHERE_TO_GET}. Elsewhere, serve a GGUF model."
         )
     if override and override.endswith(".h"):
-        return _with_declarations(path, stated or "unknown", Path(override))
+        return Runtime(path, stated or "unknown", abi_of(parse(Path(override))), Path(override))
     version = override or stated
     if version is None:
         raise LoadError(
@@ -125,9 +116,3 @@ def _abi(path: Path, version: str) -> Abi:
         "and 1.3.x). If its rkllm.h matches one of those, say which with --runtime-version. "
         "Otherwise see 'A new SDK' in docs/runtime.md."
     )
-
-
-def _with_declarations(path: Path, version: str, declarations: Path) -> Runtime:
-    from rkagent_server.rkllm.declarations import abi_of, parse
-
-    return Runtime(path, version, abi_of(parse(declarations)), declarations)

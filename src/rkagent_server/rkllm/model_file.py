@@ -17,7 +17,7 @@ IMPOSTORS = (
 
 
 def check_model_file(model: Path) -> bool:
-    """Raise LoadError for what is surely no model. Return whether it starts as models do."""
+    """Tell whether a file starts as models do. What is surely no model is a LoadError."""
     try:
         if not stat.S_ISREG(model.stat().st_mode):
             raise LoadError(f"{model} is not a file. Name the .rkllm file itself.")

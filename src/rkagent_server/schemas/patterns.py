@@ -20,7 +20,7 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|u\{([0-9a-fA-F]+)\}|.)", re.DOTALL
 
 @lru_cache(maxsize=16)
 def compile_pattern(pattern: str) -> Callable[[str], bool]:
-    """Return a search function. Raise ValueError for a broken or unsupported pattern."""
+    """Make a schema's pattern a search function. A broken or unsupported one is a ValueError."""
     conditions: list[tuple[str, bool]] = []
     rest = _ESCAPE.sub(_in_re2_spelling, pattern)
     while rest.startswith(("^(?=", "^(?!")) and (end := _group_end(rest)):

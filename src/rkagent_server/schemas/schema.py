@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
-from urllib.parse import unquote
 
 from jsonschema import Draft7Validator, Draft202012Validator, validators
 from jsonschema.exceptions import ValidationError, best_match
 from referencing import Registry
 
 from rkagent_server.schemas.patterns import compile_pattern
+from rkagent_server.schemas.references import look_up
 from rkagent_server.values.conversation import Json
 
 MAX_PATTERNS = 32
@@ -39,7 +39,7 @@ class Schema:
     """A checked copy of a schema, in which every `$ref` is `#/definitions/N`."""
 
     def __init__(self, schema: Json) -> None:
-        """Raise ValueError, naming the cause, when the schema is broken."""
+        """Copy and check `schema`. A broken one is a ValueError that names the cause."""
         self._original = schema
         self._targets: dict[str, str] = {}
         self._patterns: set[str] = set()
@@ -85,7 +85,7 @@ class Schema:
         definitions: Json = {}
         while pending := list(self._targets.items())[len(definitions) :]:
             for reference, key in pending:
-                definitions[key] = self._copy(self._look_up(reference))
+                definitions[key] = self._copy(look_up(self._original, reference))
         return {**root, "definitions": definitions} if definitions else root
 
     def _copy(self, node: Any) -> Any:
@@ -125,24 +125,9 @@ class Schema:
             self._patterns.add(pattern)
             compile_pattern(pattern)
 
-    def _look_up(self, reference: str) -> Any:
-        document, _, pointer = reference.partition("#")
-        if document and document != self._original.get("$id"):
-            raise ValueError(f"$ref {reference[:80]!r} is outside the schema, and is never fetched")
-        node: Any = self._original
-        try:
-            if pointer and not pointer.startswith("/"):
-                return next(d for d in node["$defs"].values() if d.get("$anchor") == pointer)
-            for step in unquote(pointer).split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(key) if isinstance(node, list) else key]
-        except (LookupError, TypeError, ValueError, AttributeError, StopIteration):
-            raise ValueError(f"$ref {reference[:80]!r} points at nothing") from None
-        return node
-
 
 def _require_name_lists(node: Json) -> None:
-    """The metaschema would find this too, after comparing every item with every other."""
+    """Refuse lists of names that hold anything else. The metaschema would take quadratic time."""
     lists = [("required", node.get("required")), ("type", node.get("type"))]
     for keyword in ("dependencies", "dependentRequired"):
         if isinstance(node.get(keyword), dict):
@@ -153,7 +138,7 @@ def _require_name_lists(node: Json) -> None:
 
 
 def _update_bounds(node: Json) -> None:
-    """Draft 4 and OpenAPI 3.0 write an exclusive bound as a flag beside the bound."""
+    """Rewrite an exclusive bound that draft 4 or OpenAPI 3.0 gives as a flag beside the bound."""
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
             node[exclusive] = node.pop(bound)

@@ -30,7 +30,7 @@ class Scanner(Protocol):
     def in_string(self) -> bool: ...
 
     def length(self, body: str) -> int | None:
-        """Called as each character joins `body`. Once the call has ended, its length."""
+        """Find the call's end as each character joins `body`: its length, once it has ended."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class _Scanner(Brackets):
         self._closed_at: int | None = None
 
     def length(self, body: str) -> int | None:
-        """`{"name": "f"}, "arguments": {...}}` has a brace too many, so look past a bare name."""
+        """Find the end, past a bare name: models write `{"name": "f"}, "arguments": {}}`."""
         if self._closed_at is None:
             length = super().length(body)
             if length != len(body) or body.count(":") > 1:
