@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rkagent_server.values.errors import LoadError
+from rkagent_server.values.model_files import read_json
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,7 @@ def _fetch_checkpoint(repo: str) -> Path:
             raise LoadError(f"hf:{repo} lacks a checkpoint's config.json or tokenizer.json.{hint}")
         # Refuse what cannot be converted before fetching its gigabytes.
         Architecture.read(folder)
-        splitter_name(checkpoint.read_json(folder / "tokenizer.json"))
+        splitter_name(read_json(folder / "tokenizer.json"))
         for name in checkpoint.weight_files(folder):
             # A snapshot's folder is named for its commit.
             hub.hf_hub_download(repo, name, revision=folder.name)

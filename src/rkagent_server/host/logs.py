@@ -12,6 +12,8 @@ import threading
 from pathlib import Path
 from typing import Literal
 
+from rkagent_server.values.text import printable
+
 LOGD_SOCKET = "dev/socket/logdw"
 LOGCAT_TAG = b"rkllm_server"
 LOGCAT_MAIN_BUFFER = 0
@@ -62,14 +64,6 @@ def _detect_target(root: Path) -> Literal["stderr", "journal", "logcat"]:
     return "logcat" if is_discarded and (root / LOGD_SOCKET).exists() else "stderr"
 
 
-def _escape(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(
-        character if character.isprintable() else ascii(character)[1:-1] for character in text
-    )
-
-
 def _priority(record: logging.LogRecord, priorities: tuple[int, ...]) -> int:
     return priorities[min(max(record.levelno // 10, 1), len(priorities)) - 1]
 
@@ -81,7 +75,7 @@ class EscapingFormatter(logging.Formatter):
         lines = [record.getMessage().rstrip("\n")]
         if record.exc_info:
             lines += ["  " + line for line in self.formatException(record.exc_info).split("\n")]
-        return "\n".join(map(_escape, lines))
+        return "\n".join(map(printable, lines))
 
 
 class TerminalFormatter(EscapingFormatter):
