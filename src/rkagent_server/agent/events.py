@@ -87,7 +87,7 @@ class Frontend(Protocol):
     def show(self, event: Event) -> None: ...
 
     async def confirm(self, request: Confirmation) -> bool:
-        """False when there is no one to ask."""
+        """Ask whether a call may run. False when there is no one to ask."""
 
 
 class Halt(Exception):

@@ -29,7 +29,7 @@ class Executor:
         self.changes: list[Action] = []  # calls that were more than a read, declined ones too
 
     async def execute(self, call: ToolCall, *, after_output: bool) -> None:
-        """Show exactly one Action for the call, even when cancelled."""
+        """Carry out a call, and show exactly one Action for it, even when cancelled."""
         started = time.monotonic()
         risk: Risk = "read"
 

@@ -184,7 +184,7 @@ class _Request:
         self._steps += 1
 
     async def _confirm(self, request: Confirmation) -> bool:
-        """The clock stands still while a person decides."""
+        """Ask the person. The clock stands still while they decide."""
         now = asyncio.get_running_loop().time
         left = (self._clock.when() or now()) - now()
         self._clock.reschedule(None)

@@ -46,7 +46,7 @@ class Memory:
         return any(self._is_outside(action) for turn in self.turns for action in turn.actions)
 
     def fact(self, turn: Turn) -> str:
-        """Outside text stays out of a fact, so it loses its hold when its turn grows old."""
+        """An old turn in one line. Outside text stays out, and so loses its hold."""
         done = [
             f"{shorten(call_label(action.tool, action.arguments), 60)}: "
             + (action.status if self._is_outside(action) else shorten(action.report, SHORT_RESULT))

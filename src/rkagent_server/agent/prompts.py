@@ -40,13 +40,13 @@ def tool_definition(entry: Entry) -> Json:
 
 
 def estimate_tokens(text: str) -> int:
-    """On the high side: there is no tokenizer here, and small vocabularies spell out digits."""
+    """Guess a count with no tokenizer, on the high side: small vocabularies spell out digits."""
     pieces = re.findall(r"[A-Za-z]{1,5}|\s{2,16}|[^ ]", text)
     return sum(1 if piece.isascii() else 2 for piece in pieces)
 
 
 def conversation(memory: Memory, turn: Turn, tools: Sequence[Json], budget: int) -> list[Message]:
-    """Trim results first, then give up the oldest turns, then the facts."""
+    """The messages that fit: trim results first, then give up old turns, then the facts."""
     budget -= estimate_tokens(json.dumps(list(tools), ensure_ascii=False))
     system = Message("system", WITH_TOOLS if tools else WITHOUT_TOOLS)
     drafts = (

@@ -3,15 +3,12 @@
 import argparse
 import functools
 import io
-import math
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from rkagent_server.agent.settings import DEFAULT_BASE_URL, Settings, Thresholds
-
-BAD_USAGE = 2
+from rkagent_server.cli.usage import BAD_USAGE, number
 
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -159,23 +156,9 @@ def _add_thresholds(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _number(
-    kind: Callable[[str], float], holds: Callable[[float], bool], expected: str
-) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            if math.isfinite(value := kind(text)) and holds(value):
-                return value
-        except (ValueError, OverflowError):
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
-
-    return parse
-
-
-_count = _number(int, lambda value: value > 0, "a whole number above 0")
-_count_or_zero = _number(int, lambda value: value >= 0, "a whole number, 0 or more")
-_port = _number(int, lambda value: 0 <= value <= 65535, "a port from 0 to 65535")
-_positive = _number(float, lambda value: value > 0, "a number above 0")
-_threshold = _number(float, lambda value: value >= 0, "a number, 0 or more")
-_share = _number(float, lambda value: 0 < value <= 1, "a fraction above 0 and at most 1")
+_count = number(int, lambda value: value > 0, "a whole number above 0")
+_count_or_zero = number(int, lambda value: value >= 0, "a whole number, 0 or more")
+_port = number(int, lambda value: 0 <= value <= 65535, "a port from 0 to 65535")
+_positive = number(float, lambda value: value > 0, "a number above 0")
+_threshold = number(float, lambda value: value >= 0, "a number, 0 or more")
+_share = number(float, lambda value: 0 < value <= 1, "a fraction above 0 and at most 1")

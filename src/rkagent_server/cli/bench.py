@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rkagent_server.cli.usage import BAD_USAGE, FAILED, number
 from rkagent_server.values.text import printable
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "http://127.0.0.1:8080/v1"
 SCENARIOS = ["chat", "call", "exchange"]
-FAILED, BAD_USAGE = 1, 2
+LARGEST_NUMBER = 1_000_000
 
 
 def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -82,16 +83,8 @@ def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]
 
 
 def _number(kind: type[int] | type[float], minimum: float) -> Callable[[str], float]:
-    maximum = 1_000_000
-
-    def parse(text: str) -> float:
-        value = kind(text)
-        if not minimum <= value <= maximum:
-            raise argparse.ArgumentTypeError(f"must be from {minimum:g} to {maximum}")
-        return value
-
-    parse.__name__ = kind.__name__  # argparse quotes it: "invalid int value"
-    return parse
+    expected = f"a {'whole ' if kind is int else ''}number from {minimum:g} to {LARGEST_NUMBER}"
+    return number(kind, lambda value: minimum <= value <= LARGEST_NUMBER, expected)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,9 +8,9 @@ import os
 import sys
 from pathlib import Path
 
+from rkagent_server.cli.usage import BAD_USAGE, FAILED, number
 from rkagent_server.values.text import printable
 
-FAILED, BAD_USAGE = 1, 2
 LONGEST_TIMEOUT = 86_400
 # Where the systemd service and the Android one keep their settings.
 INSTALLED_CONFIGS = ("etc/rkagent/server.toml", "data/vendor/rkllm/server.toml")
@@ -98,10 +98,6 @@ def _default_config(host_root: str | None) -> str | None:
     return next((str(path) for path in installed if os.access(path, os.R_OK)), None)
 
 
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) <= LONGEST_TIMEOUT:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"must be a number above 0, and at most {LONGEST_TIMEOUT}")
+_seconds = number(
+    float, lambda value: 0 < value <= LONGEST_TIMEOUT, f"above 0 and at most {LONGEST_TIMEOUT}"
+)

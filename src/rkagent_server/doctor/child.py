@@ -42,7 +42,7 @@ class FileLog:
 def in_child(
     check: Callable[[FileLog], Finding], timeout: float, if_lost: Status = "failure"
 ) -> tuple[Finding, list[str]]:
-    """Return the finding and what was printed. `if_lost` is the status of a crash or a hang."""
+    """Run `check` for its finding and its output. `if_lost` is the status of a crash or a hang."""
     log = FileLog()
     reader, writer = os.pipe()
     sys.stdout.flush()

@@ -54,7 +54,7 @@ class Examination:
         yield "port", port
 
     def probe(self, names: Collection[str], timeout: float) -> Iterator[Named]:
-        """Call it after `checks`."""
+        """Run the experiments on the library and the model that `checks` found usable."""
         if self._runtime is None or self._model is None or not self._fits:
             yield "load", failure("The probe needs the library, a .rkllm model and room for it.")
             return

@@ -64,7 +64,7 @@ class Probe:
         self.log: list[str] = []  # what the library printed during the first experiment
 
     def findings(self, names: Collection[str]) -> Iterator[tuple[str, Finding]]:
-        """With no names, try everything. Each experiment loads the model afresh."""
+        """Run the named experiments, or all of them. Each loads the model afresh."""
         chosen = [each for each in EXPERIMENTS if not names or each.name in names]
         try:
             scratch = self._scratch_folder()

@@ -64,7 +64,7 @@ class Subject:
         log: LogSource,
         folder: Path,
     ) -> None:
-        """Every run ends by itself after `longest` tokens. `folder` is for cache files."""
+        """Load the model. A run ends after `longest` tokens, and cache files go in `folder`."""
         self.abi = runtime.abi
         self.log = log
         self.cache_file = folder / "probe.cache"
@@ -89,7 +89,7 @@ class Subject:
         sampling: Sampling | None = None,
         save: bool = False,
     ) -> Reply:
-        """`pauses` sees the reply after each token."""
+        """Run the model on text or ids. `pauses` sees the reply after each token."""
         reply = Reply()
         start = time.monotonic()
 

@@ -105,13 +105,13 @@ class _JsonFrontend(Terminal):
 
 
 def _json_line(value: Json) -> str:
-    """Chinese stays readable, and what a terminal would obey is escaped."""
+    """One line of JSON, with Chinese readable and what a terminal would obey escaped."""
     line = json.dumps({"version": JSON_VERSION, **value}, ensure_ascii=False)
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)
 
 
 async def _until_signalled(work: Coroutine[Any, Any, Result]) -> Result:
-    """Tools have sessions of their own, so they would outlive a process that simply died."""
+    """Run `work`, and cancel it on a signal: its tools would outlive a process that just died."""
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
     received: list[int] = []
 

@@ -40,7 +40,7 @@ class Reading:
 
 
 def take_readings(root: Path, disks: Sequence[Path], limits: Thresholds) -> list[Reading]:
-    """A sensor that is missing or unreadable gives no reading, and the others still do."""
+    """Read every sensor. One that is missing or unreadable is left out."""
     sensors = [_memory(root, limits), _temperature(root, limits), _load(root, limits)]
     readings: list[Reading] = []
     for sensor in [*sensors, *(_disk(path, limits) for path in disks)]:
@@ -50,7 +50,7 @@ def take_readings(root: Path, disks: Sequence[Path], limits: Thresholds) -> list
 
 
 async def investigate(agent: Agent, findings: Sequence[Reading], front: Frontend) -> Outcome | None:
-    """None when the model never finished loading: nobody is there to end the wait."""
+    """Ask the model for the cause. None if it never loads, since nobody is there to end a wait."""
     leads = dict.fromkeys(_LEADS[finding.check] for finding in findings)
     question = f"A check of this machine found: {'; '.join(map(str, findings))}. {' '.join(leads)}"
     tools = [entry for entry in agent.registry.values() if entry.risk == "read"]

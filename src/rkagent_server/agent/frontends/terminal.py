@@ -133,7 +133,7 @@ class Terminal:
 
 
 async def _read_line() -> str:
-    """Without blocking the event loop, so that Ctrl-C still cancels the request."""
+    """Read a line without blocking the event loop, so that Ctrl-C still cancels the request."""
     loop = asyncio.get_running_loop()
     typed = asyncio.Event()
     loop.add_reader(0, typed.set)

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import shlex
-import shutil
 from collections.abc import Mapping
 
 from rkagent_server.agent.tools import process
@@ -129,8 +128,7 @@ class AndroidDevice:
     async def _run(self, *argv: str) -> str:
         # adb joins its arguments into a line for the device's shell, so they go as one, quoted.
         name, *arguments = ("adb", "shell", shlex.join(argv)) if self._adb else argv
-        if (program := shutil.which(name, path=self._environment.get("PATH"))) is None:
-            raise ToolError("not_found", f"{name} is not installed.")
+        program = process.locate(name, self._environment.get("PATH"))
         finished = await process.run([[program, *arguments]], self._environment, limit=1 << 18)
         if failure := _FAILURE.search(finished.output):
             raise ToolError("android_error", failure[0].strip())

@@ -3,7 +3,6 @@
 import configparser
 import re
 import shlex
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,8 +43,9 @@ class Desktop:
         if (fields := self._apps().get(package)) is None:
             raise ToolError("not_found", "No installed app has that id.")
         name, *arguments = _command(fields["Exec"])
-        if (program := shutil.which(name, path=self._environment.get("PATH"))) is None:
-            raise ToolError("not_found", "The app's program is missing.")
+        program = process.locate(
+            name, self._environment.get("PATH"), "The app's program is missing."
+        )
         await process.launch([program, *arguments], self._environment)
         return f"Opened {package}"
 

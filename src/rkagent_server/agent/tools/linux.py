@@ -146,8 +146,7 @@ class LinuxDevice:
         return shutil.which(name, path=self._path)
 
     async def _run(self, name: str, *arguments: str) -> str:
-        if (program := self._which(name)) is None:
-            raise ToolError("not_found", f"{name} is not installed.")
+        program = process.locate(name, self._path)
         environment = {**self._environment, "LC_ALL": "C"}
         return (await process.run([[program, *arguments]], environment, limit=1 << 16)).text()
 

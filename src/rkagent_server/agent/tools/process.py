@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,13 @@ def scrubbed_environment(*keep: str) -> dict[str, str]:
 def session_environment() -> dict[str, str]:
     """For programs that we chose, which need the user's session: all but our own settings."""
     return {name: value for name, value in os.environ.items() if not name.startswith("RKAGENT_")}
+
+
+def locate(name: str, path: str | None, missing: str = "") -> str:
+    """Find a program on `path`, or raise ToolError with the hint `missing`."""
+    if program := shutil.which(name, path=path):
+        return program
+    raise ToolError("not_found", missing or f"{name} is not installed.")
 
 
 async def run(
@@ -122,10 +130,7 @@ def _spawn(argv: Argv, environment: Mapping[str, str], *streams: int | None) -> 
             file_actions=actions,
             setsid=True,
             setsigmask=(),
-            setsigdef=(
-                signal.SIGPIPE,
-                signal.SIGXFSZ,
-            ),  # Python ignores these, and that is passed on
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # or Python's ignoring them is passed on
         )
     except OSError as error:
         raise ToolError("cannot_start", f"{argv[0]}: {error.strerror}") from None

@@ -1,7 +1,5 @@
 """`shell(command)`: listed reads run at once with no shell, and the rest only if confirmed."""
 
-import shutil
-
 from rkagent_server.agent.tools import process, readonly
 from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, Traits, object_schema
 from rkagent_server.agent.tools.tables import label_columns
@@ -54,18 +52,13 @@ def shell_tool(
             raise ToolError("not_read_only", "Only simple commands that read may run here.")
         return "confirm" if judged[line] is None else "read"
 
-    def locate(name: str) -> str:
-        if program := shutil.which(name, path=path):
-            return program
-        raise ToolError("not_found", f"{name} is not installed.")
-
     async def run(arguments: Json) -> str:
         line = arguments["command"]
         environment = process.scrubbed_environment() | {"PATH": path}
         if (stages := judged[line]) is None:
             pipeline = [["/bin/sh", "-c", "--", line]]
         else:
-            pipeline = [[locate(name), *rest] for name, *rest in stages]
+            pipeline = [[process.locate(name, path), *rest] for name, *rest in stages]
         finished = await process.run(pipeline, environment, seconds)
         if stages and finished.killed and finished.output:
             return f"{finished.output}\n[{finished.killed}]"  # the start of a read is still of use

@@ -4,7 +4,7 @@ _FIRST_HEADINGS = ("total", "Filesystem")  # of free and of df
 
 
 def label_columns(output: str) -> str:
-    """Output that is not one of the known tables stays as it is."""
+    """Label the values in a table from free or df. Other output stays as it is."""
     header, *rows = output.split("\n")
     headings = header.replace("Mounted on", "Mount").split()
     if not rows or not headings or headings[0] not in _FIRST_HEADINGS:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -174,8 +173,8 @@ class _Program:
         environment = process.scrubbed_environment(*_SESSION, *self._declared.environment)
         if "/" in name:
             name = str(self._path.absolute().parent / Path(name).expanduser())
-        if (program := shutil.which(name, path=environment["PATH"])) is None:
-            raise ToolError("not_found", f"{name} is not installed, or is not executable.")
+        missing = f"{name} is not installed, or is not executable."
+        program = process.locate(name, environment["PATH"], missing)
         finished = await process.run([[program, *rest]], environment)
         if finished.killed and self._declared.risk == "read":
             return f"{finished.output}\n[{finished.killed}]"

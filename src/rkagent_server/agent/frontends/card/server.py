@@ -200,7 +200,7 @@ async def _parse(request: Request, model: type[Body]) -> Body:
 
 
 async def _open(url: str) -> None:
-    """Not the webbrowser module, which forks, and with no screen starts a text browser here."""
+    """Open a browser. The webbrowser module forks, and with no screen starts a text browser."""
     if sys.platform == "darwin":
         opener = shutil.which("open")
     else:

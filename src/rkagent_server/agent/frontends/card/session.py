@@ -53,7 +53,7 @@ class Session:
             del self._questions[key]
 
     def answer(self, key: str, allow: bool) -> bool:
-        """False when that question is no longer open."""
+        """Pass on the page's answer. False when that question is no longer open."""
         if (question := self._questions.get(key)) is None or question.done():
             return False
         question.set_result(allow)
