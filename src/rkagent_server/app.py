@@ -2,29 +2,30 @@
 
 import logging
 import math
-import os
 from pathlib import Path
 
 from rkagent_server.chat.metrics import Metrics
-from rkagent_server.chat.model import ChatOptions
-from rkagent_server.chat.service import ChatService
+from rkagent_server.chat.options import ChatOptions
+from rkagent_server.chat.repeats import RepeatCache
 from rkagent_server.engine.engine import Engine
-from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.host import systemd
 from rkagent_server.host.thermal import read_temperature
+from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.access import Access, host_name
 from rkagent_server.routes.body import parse_body
-from rkagent_server.routes.errors import printable
 from rkagent_server.routes.generation import GenerationRoutes
-from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.endpoints import chat_endpoint, responses_endpoint
+from rkagent_server.routes.openai.text_mode import in_text_mode
 from rkagent_server.routes.openai.wire import Defaults
+from rkagent_server.routes.protocol import Endpoint
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.routes.table import build_app
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Conversation
 from rkagent_server.values.errors import ApiError
-from rkagent_server.values.textfiles import decode_text
+from rkagent_server.values.textfiles import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -33,50 +34,51 @@ COOLED_BY = 5.0  # °C below the limit, so that the Engine does not stop again a
 
 class Daemon:
     def __init__(self, settings: Settings, *, on_loopback: bool) -> None:
-        """Raise ValueError for a setting that cannot be used."""
+        """Build everything but the model. A setting that cannot be used is a ValueError."""
         self._settings = settings
-        self.name = model_name(settings.model or "")
+        spec = ModelSpec.of(settings)
+        self.name = spec.name
         as_text = settings.tool_calls == "text"
-        defaults = Defaults(
-            settings.sampling, settings.top_k is not None, settings.thinking, as_text
-        )
+        defaults = Defaults(settings.sampling, settings.top_k is not None, settings.thinking)
+        chat = chat_endpoint(self.name, defaults)
+        endpoints = in_text_mode(chat) if as_text else chat, responses_endpoint(self.name, defaults)
         access = _access(settings, on_loopback)
-        self._preload = _read_preload(settings.preload, defaults) if settings.preload else None
+        self._preload = _read_preload(settings.preload, chat) if settings.preload else None
         self.engine = Engine(
             self._load,
+            spec,
             max_queue=settings.max_queue,
             stall_timeout=settings.stall_timeout,
             too_hot=self._too_hot,
             on_status=self._announce,
         )
-        options = ChatOptions(
-            sampling=settings.sampling,
+        self._options = ChatOptions(
             trim=settings.overflow == "trim" or (settings.overflow is None and as_text),
             thinking_budget=settings.thinking_budget,
             tool_system_text=settings.tool_system_prompt,
             aliases=settings.alias,
-            calls_as_text=as_text,
+            client_runs_tags=as_text,
             bad_outputs=settings.bad_outputs,
         )
-        self._service = ChatService(self.engine, options, self._metrics(), settings.repeat_cache)
+        metrics, repeats = self._metrics(), RepeatCache(settings.repeat_cache)
+        generation = GenerationRoutes(self.engine, spec, self._options, metrics, repeats)
         self.app = build_app(
-            GenerationRoutes(self._service, defaults, self.name),
-            StatusRoutes(self._service, self.name, "rkllm" if settings.uses_npu else "cpu"),
-            access,
+            endpoints, generation, StatusRoutes(self.engine, spec, metrics), access
         )
 
-    def _load(self, watchdog: Watchdog) -> Runner:
+    def _load(self, spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
         # Imported here, on the worker thread, so that the port answers before they are.
         import rkagent_server.chat.job  # noqa: F401
-        from rkagent_server.models.loading import Loader
+        from rkagent_server.chat.plan import Plan
+        from rkagent_server.models.loading import load
 
-        runner, self._service.model = Loader(self._settings, watchdog).load()
+        model = load(spec, watchdog)
         if self._preload is not None:
             try:
-                runner.preload(self._service.plan(self._preload).first.prompt)
+                model.runner.preload(Plan(self._preload, model.profile, self._options).first.prompt)
             except ApiError as error:
                 logger.warning("--preload had no effect: %s", error)
-        return runner
+        return model
 
     def _too_hot(self) -> bool:
         limit = self._settings.cool_above
@@ -85,7 +87,8 @@ class Daemon:
             return False
         return temperature > (limit - COOLED_BY if self.engine.cooling else limit)
 
-    def _announce(self, engine: Engine) -> None:
+    def _announce(self) -> None:
+        engine = self.engine
         if engine.status == "failed":
             systemd.notify(f"STATUS=Failed to load {self.name}: {engine.error}")
             return
@@ -107,12 +110,6 @@ class Daemon:
         return metrics
 
 
-def model_name(model: str) -> str:
-    """Known before the load, so that it is the same in every reply."""
-    name = os.path.basename(os.path.abspath(model.removeprefix("hf:")))  # noqa: PTH100, PTH119
-    return printable(name.removesuffix(".rkllm").removesuffix(".gguf"))
-
-
 def _access(settings: Settings, on_loopback: bool) -> Access:
     key = _api_key(settings)
     if key is None and not on_loopback and not settings.allow_unauthenticated:
@@ -131,16 +128,16 @@ def _api_key(settings: Settings) -> str | None:
     key, origin = settings.api_key, "--api-key"
     if key is None and (path := settings.api_key_file or systemd.credential("api-key")):
         try:
-            key, origin = decode_text(path.read_bytes()), f"the API key file {path}"
-        except (OSError, ValueError) as error:
-            raise ValueError(f"the API key file {path} cannot be read: {error}") from None
+            key, origin = read_text(path), f"the API key file {path}"
+        except ValueError as error:
+            raise ValueError(f"the API key file cannot be read: {error}") from None
     if key is not None and not (key.strip() and key.strip().isprintable()):
         raise ValueError(f"{origin} must be one line, and not an empty one")
     return key and key.strip()
 
 
-def _read_preload(path: Path, defaults: Defaults) -> Conversation:
+def _read_preload(path: Path, chat: Endpoint) -> Conversation:
     try:
-        return ChatRequest.read(parse_body(path.read_bytes())).conversation(defaults)
+        return chat.read(parse_body(path.read_bytes())).conversation
     except (OSError, ApiError) as error:
         raise ValueError(f"--preload {path}: {error}") from None

@@ -56,7 +56,7 @@ class _Server(uvicorn.Server):
                 self._loop.call_soon_threadsafe(self._signalled.set)
 
     async def main_loop(self) -> None:
-        """In place of uvicorn's, which wakes ten times a second."""
+        """Tend the supervisor until a signal comes. uvicorn's own wakes ten times a second."""
         self._loop, engine = asyncio.get_running_loop(), self._daemon.engine
         systemd.notify("READY=1", f"STATUS=Loading {self._daemon.name}")
         engine.start()
@@ -75,7 +75,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
-    """Until SIGTERM or SIGINT. Raise ValueError for a setting that cannot be used."""
+    """Run the daemon until SIGTERM or SIGINT. A setting that cannot be used is a ValueError."""
     listener = systemd.inherited_socket() or _bind(settings.bind, settings.port)
     is_local = listener.family == socket.AF_UNIX
     host, port = ("localhost", 0) if is_local else listener.getsockname()[:2]

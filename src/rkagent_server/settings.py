@@ -172,7 +172,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def load_settings(argv: Sequence[str] | None = None) -> Settings:
-    """Raise ValueError with one line that names the setting and where it was given."""
+    """Merge files, variables and flags. A bad value is a ValueError that says where it stood."""
     flags = vars(build_parser().parse_args(argv))
     config = flags.pop("config", None) or os.environ.get("RKAGENT_CONFIG")
     overrides = flags.pop("overrides", None) or os.environ.get("RKAGENT_OVERRIDES")

@@ -49,19 +49,20 @@ def text(tokens):
 
 
 def test_load_describes_the_model_and_caps_the_context(folder, load):
-    _, info = load(folder, context=100_000)
+    backend, info = load(folder, context=100_000)
     assert (info.name, info.context) == ("tiny", 2048)
     assert llama_cpp.__version__ in info.runtime
-    assert info.template.jinja == tiny.TEMPLATE
-    assert info.template.end_tokens == ("<|im_end|>", "<|endoftext|>")
-    assert not info.template.adds_bos
-    assert info.template.tokenizer.control_tokens == set(tiny.ADDED)
+    assert backend.template().jinja == tiny.TEMPLATE
+    assert backend.template().end_tokens == ("<|im_end|>", "<|endoftext|>")
+    assert not backend.template().adds_bos
+    assert backend.template().tokenizer.control_tokens == set(tiny.ADDED)
     assert info.fingerprint == load(folder, context=2048)[1].fingerprint
     assert info.fingerprint != load(folder, context=128)[1].fingerprint
 
 
 def test_the_tokenizer_takes_any_text_from_any_thread_even_after_close(folder, load):
-    backend, info = load(folder)
+    backend, _ = load(folder)
+    tokenizer = backend.template().tokenizer
     backend.close()
     cases = {
         "": [],
@@ -70,7 +71,7 @@ def test_the_tokenizer_takes_any_text_from_any_thread_even_after_close(folder, l
         "\ud800": [ord("?")],
     }
     with ThreadPoolExecutor(4) as pool:
-        encoded = list(pool.map(info.template.tokenizer.encode, [*cases] * 20))
+        encoded = list(pool.map(tokenizer.encode, [*cases] * 20))
     assert encoded == [*cases.values()] * 20
 
 
@@ -154,9 +155,9 @@ def test_a_splice_on_the_end_token_is_ignored(scripted):
 
 def test_text_gains_a_bos_where_the_model_asks_and_ids_never_do(tmp_path, load):
     folder = tiny.write_checkpoint(tmp_path / "bos", add_bos_token=True, bos_token="<|im_start|>")
-    backend, info = load(folder)
-    assert (info.template.adds_bos, info.template.bos_token) == (True, "<|im_start|>")
-    assert info.template.tokenizer.encode("ab") == [97, 98]
+    backend, _ = load(folder)
+    assert (backend.template().adds_bos, backend.template().bos_token) == (True, "<|im_start|>")
+    assert backend.template().tokenizer.encode("ab") == [97, 98]
     _, stats = run(backend, "ab", [Splice("c")])
     assert (stats.prompt_tokens, stats.supplied_tokens) == (3, 2)
     _, stats = run(backend, Prompt("", (tiny.IM_START, 97, 98)), [Splice("", (99,))])

@@ -35,4 +35,4 @@ def test_the_converted_tokenizer_agrees_with_the_published_one(loaded):
 
     published = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json")).compile()
     text = '<|im_start|>user\n把亮度调到150, it\'s 3.14!\n\n\t{"a":  [true]} 🙂<|im_end|>\n'
-    assert loaded[1].template.tokenizer.encode(text) == list(published.encode(text).ids)
+    assert loaded[0].template().tokenizer.encode(text) == list(published.encode(text).ids)

@@ -3,11 +3,14 @@
 import time
 
 from rkagent_server.calls.markers import THOUGHT_CLOSERS
-from rkagent_server.calls.steering import CallSteering, Steering
+from rkagent_server.calls.steering import CallSteering
 from rkagent_server.chat.answer import Answer
-from rkagent_server.chat.model import ChatModel
+from rkagent_server.chat.bad_outputs import save_bad_output
+from rkagent_server.chat.ledger import Ledger
 from rkagent_server.chat.outlet import Outlet
+from rkagent_server.chat.plan import Plan, Step
 from rkagent_server.chat.repetition import LoopDetector
+from rkagent_server.chat.steering import Steer
 from rkagent_server.chat.thoughts import ThoughtSplitter
 from rkagent_server.engine.backend import Flow, Token, Verdict
 from rkagent_server.values.events import FinishReason
@@ -15,32 +18,30 @@ from rkagent_server.values.events import FinishReason
 
 class Attempt:
     def __init__(
-        self,
-        model: ChatModel,
-        answer: Answer,
-        outlet: Outlet,
-        steering: Steering | None,
-        *,
-        in_thought: bool,
-        thinking_budget: int,
-        call_due: bool = False,
-        start: str = "",
+        self, plan: Plan, step: Step, steer: Steer, outlet: Outlet, ledger: Ledger, tokens_left: int
     ) -> None:
-        """`start` is what the prompt has written of the answer. `call_due` forces a call."""
-        self.answer = answer
+        tools = plan.tools if step.with_tools else plan.tools.with_none_callable()
+        self.answer = Answer(plan, tools, outlet, ledger.metrics.repairs.inc)
         self.first_token_at: float | None = None
-        self.thought = ""  # as the model wrote it, to go on from when the run cannot be paused
         self.thought_tokens = 0
-        self.thought_cut = False
-        self._model, self._outlet, self._steering = model, outlet, steering
-        self._thoughts = ThoughtSplitter(opened=in_thought)
-        self._thinking_budget, self._call_due = thinking_budget, call_due
+        self._plan, self._step, self._outlet, self._ledger = plan, step, outlet, ledger
+        self._model, self._steering = plan.model, steer.steering
+        self._call_due = steer.call_due
+        self._thought = ""  # as the model wrote it
+        self._thoughts = ThoughtSplitter(opened=steer.rendered.in_thought)
+        room = min(tokens_left, plan.model.info.context - steer.rendered.length.likely)
+        self._thinking_budget = min(plan.options.thinking_budget, room // 2)
+        if step.thought is not None or (steer.rendered.in_thought and not plan.model.format.raw):
+            self._thinking_budget = tokens_left + 1  # a new run would only think again
         self._loop = LoopDetector()
-        self._ended = self._looping = self._inside_character = False
-        if start:
-            answer.push(self._thoughts.push(start)[1])
+        self._ended = self._looping = self._inside_character = self._thought_cut = False
+        outlet.begin_attempt()
+        if steer.start:
+            self.answer.push(self._thoughts.push(steer.start)[1])
 
     def on_token(self, token: Token) -> Verdict:
+        if self._outlet.closed:
+            return Flow.STOP
         if self.first_token_at is None:
             self.first_token_at = time.monotonic()
             self._outlet.accept()
@@ -58,7 +59,7 @@ class Attempt:
         self._outlet.think(reasoning)
         looping = bool(token.text) and self._loop.repeats(token.text)
         if was_thinking or self._thoughts.thinking:
-            self.thought += token.text
+            self._thought += token.text
             self.thought_tokens += 1
         if self._thoughts.thinking:
             return self._in_thought(token, whole, looping)
@@ -69,22 +70,27 @@ class Attempt:
         reasoning, text = self._thoughts.flush()
         self._outlet.think(reasoning)
         self.answer.push(text)
-        return self.answer.finish(cut_off=self._looping or (truncated and not self._ended))
+        reason = self.answer.finish(cut_off=self._looping or (truncated and not self._ended))
+        if self.answer.problem is not None and not self.unanswered and not self._outlet.closed:
+            self._ledger.metrics.bad_outputs.inc()
+            save_bad_output(self._plan, self.answer.text, self.answer.problem)
+        return reason
 
     @property
     def unanswered(self) -> bool:
-        """The model ended its turn inside its thought, or was stopped there."""
-        return self._thoughts.thinking and (self._ended or self.thought_cut)
+        """The model ended its turn inside its first thought, or was stopped there."""
+        stopped = self._ended or self._thought_cut
+        return stopped and self._thoughts.thinking and self._step.thought is None
 
     @property
-    def thought_closer(self) -> str:
-        return self._thoughts.closer
+    def closed_thought(self) -> str:
+        return self._thought + self._thoughts.closer
 
     def _in_thought(self, token: Token, whole: bool, looping: bool) -> Verdict:
         if not (whole and token.text and (looping or self.thought_tokens >= self._thinking_budget)):
             return Flow.GO
-        if not self._model.steering:
-            self.thought_cut = True
+        if not self._model.can_splice:
+            self._thought_cut = True
             return Flow.STOP
         self._outlet.think(self._thoughts.push(self._thoughts.closer)[0])
         self._loop = LoopDetector()

@@ -4,7 +4,8 @@ import json
 import logging
 import os
 from datetime import UTC, datetime
-from pathlib import Path
+
+from rkagent_server.chat.plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -12,12 +13,14 @@ FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
 
 
-def save_bad_output(path: Path, model: str, tools: list[str], output: str, problem: str) -> None:
+def save_bad_output(plan: Plan, output: str, problem: str) -> None:
+    if (path := plan.options.bad_outputs) is None:
+        return
     record = {
         "version": FORMAT_VERSION,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "model": model,
-        "tools": tools,
+        "model": plan.model.info.name,
+        "tools": plan.tools.callable,
         "output": output,
         "problem": problem,
     }

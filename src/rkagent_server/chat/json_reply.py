@@ -37,7 +37,7 @@ class JsonReply:
                 self._before += char
 
     def valid_text(self) -> str:
-        """Raise ValueError with what is wrong, for the model."""
+        """The reply as valid JSON, or a ValueError that tells the model what is wrong."""
         text = _FENCE.sub("", self.text.strip()).strip()
         try:
             if self._brackets.in_string or not text or may_be_cut_number(text):

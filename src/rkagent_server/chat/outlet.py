@@ -1,7 +1,7 @@
 """What has gone to the client, over all attempts. It cannot be taken back."""
 
-from collections.abc import Callable
-
+from rkagent_server.chat.plan import Plan
+from rkagent_server.engine.ticket import Ticket
 from rkagent_server.values.conversation import ToolCall
 from rkagent_server.values.events import Accepted, Call, Event, Reasoning, Text
 
@@ -10,19 +10,24 @@ _BROKEN_TAG = "<tool_call\u200b>"
 
 
 class Outlet:
-    def __init__(self, put: Callable[[Event], None], accepted: Accepted) -> None:
-        self.accepted: Accepted | None = accepted  # until it has been sent
+    def __init__(self, plan: Plan, ticket: Ticket) -> None:
+        self.events: list[Event] = []
         self.words = ""
         self.calls = 0
-        self.guard_call_tag = False
-        self._put = put
+        self._plan, self._ticket = plan, ticket
         self._earlier = ""  # the words of earlier attempts, while this one may be repeating them
         self._echo = ""
+        if plan.surely_fits:
+            self.accept()  # so a stream's headers need not wait in the queue
+
+    @property
+    def closed(self) -> bool:
+        return self._ticket.closed
 
     def accept(self) -> None:
-        if self.accepted is not None:
-            self._put(self.accepted)
-            self.accepted = None
+        """Tell the client that its prompt fits, unless it has been told."""
+        if not self.events:
+            self._put(Accepted(self._plan.dropped))
 
     def begin_attempt(self) -> None:
         self._earlier, self._echo = self.words.strip(), ""
@@ -36,7 +41,7 @@ class Outlet:
             text = self._without_echo(text)
         if not self.words:
             text = text.lstrip()
-        if self.guard_call_tag:
+        if self._plan.guards_call_tag:
             # A client that looks for the tag in the text would run whatever follows it.
             tail = self.words[1 - len(_CALL_TAG) :]
             text = (tail + text).replace(_CALL_TAG, _BROKEN_TAG)[len(tail) :]
@@ -45,8 +50,13 @@ class Outlet:
             self._put(Text(text))
 
     def call(self, call: ToolCall) -> None:
+        self.accept()  # a call that the prompt has written whole comes before any token
         self.calls += 1
         self._put(Call(call))
+
+    def _put(self, event: Event) -> None:
+        self.events.append(event)
+        self._ticket.put(event)
 
     def _without_echo(self, text: str) -> str:
         self._echo = (self._echo + text).lstrip()

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from rkagent_server.calls.markers import CALL_OPENERS
-from rkagent_server.calls.steering import CallSteering
 from rkagent_server.calls.toolset import Toolset, compile_schema
-from rkagent_server.chat.model import ChatModel, ChatOptions
+from rkagent_server.chat.options import ChatOptions
+from rkagent_server.models.loaded import ModelProfile
 from rkagent_server.prompt import fitting
 from rkagent_server.prompt.compact import TOOL_SYSTEM_TEXT
 from rkagent_server.prompt.formats import Rendered
@@ -25,9 +25,21 @@ def _characters(messages: Sequence[Message]) -> int:
     return sum(len(m.content) + sum(len(str(c.arguments)) for c in m.calls) for m in messages)
 
 
+@dataclass(frozen=True)
+class Step:
+    """How one attempt differs from the request as it came. The first does not."""
+
+    extra: tuple[Message, ...] = ()  # in a retry: what the model is told
+    with_tools: bool = True
+    thought: str | None = None  # a closed thought to go on from
+
+
 class Plan:
-    def __init__(self, conversation: Conversation, model: ChatModel, options: ChatOptions) -> None:
-        """Raise BadRequest."""
+    """A request that has been checked and fitted to the context. A bad one raises BadRequest."""
+
+    def __init__(
+        self, conversation: Conversation, model: ModelProfile, options: ChatOptions
+    ) -> None:
         self.conversation, self.model, self.options = conversation, model, options
         choice = conversation.tool_choice
         allowed = () if choice == "none" else conversation.allowed_tools or None
@@ -38,6 +50,7 @@ class Plan:
         if conversation.reply_schema is not None and not self.call_required:
             self.reply_schema = compile_schema(conversation.reply_schema, "response_format")
         self.parses_calls = self._parses_calls()
+        self.guards_call_tag = self.parses_calls or options.client_runs_tags
         self.messages = self._with_default_system(conversation.messages)
         self.dropped = 0
         self.first = self._fit(1.0)
@@ -46,50 +59,36 @@ class Plan:
     def surely_fits(self) -> bool:
         return self.first.length.most + fitting.RESERVED_TOKENS <= self.model.info.context
 
-    def trim_further(self, overflow: ContextOverflow) -> None:
-        """The runtime has counted more than was estimated. Raise if nothing more can go."""
+    def trim_further(self, overflow: ContextOverflow) -> bool:
+        """Drop more turns, as the runtime has counted more than was estimated. False if none."""
         before = self.dropped
         if self.options.trim:
             self.first = self._fit(self.first.length.likely / overflow.tokens)
-        if self.dropped == before:
-            raise overflow
+        return self.dropped != before
 
-    def render(
-        self,
-        extra: Sequence[Message] = (),
-        *,
-        with_tools: bool = True,
-        thinking: bool | None = None,
-        start: str = "",
-    ) -> Rendered:
-        return self._render([*self.messages, *extra], with_tools, thinking, start)
+    def render(self, step: Step, start: str = "") -> Rendered:
+        """The prompt of a step. `start` begins the model's answer for it."""
+        if step == Step() and not start:
+            return self.first
+        return self._render(self.messages, step, start)
 
-    def _render(
-        self,
-        messages: Sequence[Message],
-        with_tools: bool = True,
-        thinking: bool | None = None,
-        start: str = "",
-    ) -> Rendered:
+    def _render(self, messages: Sequence[Message], step: Step, start: str = "") -> Rendered:
+        chat_format = self.model.format
         # A named choice still shows every tool, which keeps the cached prefix.
-        tools = self.conversation.tools if with_tools and self.tools.callable else ()
-        thinking = self.conversation.thinking if thinking is None else thinking
-        note = self._note(with_tools)
-        messages = [*messages, Message("user", note)] if note else messages
-        return self.model.format.render(messages, tools, thinking, start)
-
-    def call_steering(self, rendered: Rendered) -> CallSteering | None:
-        if self.model.steering and rendered.style is not None and self.tools.callable:
-            return CallSteering(self.tools, rendered.style, after_result=self.after_result)
-        return None
+        tools = self.conversation.tools if step.with_tools and self.tools.callable else ()
+        thinking = self.conversation.thinking and not step.extra  # a retry does not think again
+        if step.thought is not None:  # only a raw prompt can hold it. Another just goes without
+            thinking, start = (thinking, step.thought) if chat_format.raw else (False, "")
+        note = [Message("user", text)] if (text := self._note(step.with_tools)) else []
+        return chat_format.render([*messages, *step.extra, *note], tools, thinking, start)
 
     def _note(self, with_tools: bool) -> str:
-        """It goes at the end, where it costs no cached prefix."""
+        """Tell the model what the request demands. At the end, this costs no cached prefix."""
         names = " or ".join(self.tools.callable)
         narrowed = 0 < len(self.tools.callable) < len(self.tools.schemas)
         if with_tools and self.call_required and narrowed:
             return f"Call {names} now."
-        if with_tools and self.call_required and not self.model.steering:
+        if with_tools and self.call_required and not self.model.can_splice:
             return "Reply with a tool call."
         if self.reply_schema is None:
             return f"Of the tools, use only {names}." if with_tools and narrowed else ""
@@ -111,7 +110,7 @@ class Plan:
         characters = _characters(self.messages)
         if characters > context * _MOST_CHARACTERS_A_TOKEN:  # spare the work of rendering it
             raise ContextOverflow(characters // _USUAL_CHARACTERS_A_TOKEN, context, estimated=True)
-        rendered = self.render()
+        rendered = self._render(self.messages, Step())
         least, likely, most = rendered.length
         if least + fitting.RESERVED_TOKENS > context:
             raise ContextOverflow(likely, context, estimated=least != most)
@@ -120,7 +119,9 @@ class Plan:
     def _length(self, messages: Sequence[Message]) -> int:
         fewest = _characters(messages) // _MOST_CHARACTERS_A_TOKEN
         # Trimming tries many lengths, and must not tokenize megabytes for each.
-        return fewest if fewest > self.model.info.context else self._render(messages).length.likely
+        if fewest > self.model.info.context:
+            return fewest
+        return self._render(messages, Step()).length.likely
 
     def _with_default_system(self, messages: Sequence[Message]) -> list[Message]:
         kept = [
@@ -138,7 +139,7 @@ class Plan:
         if self.reply_schema is not None and not self.tools.callable:
             return False
         messages = self.conversation.messages
-        if self.conversation.tools or has_tool_history(messages) or self.options.calls_as_text:
+        if self.conversation.tools or has_tool_history(messages) or self.options.client_runs_tags:
             return True
         # A client that offers no tools but speaks of the tags wants to read them itself.
         return not any(tag in m.content for m in messages for tag in (*CALL_OPENERS, "<tool>"))

@@ -6,14 +6,13 @@ import time
 from collections.abc import Sequence
 from itertools import groupby
 
+from rkagent_server.engine.backend import ModelInfo
+from rkagent_server.engine.ticket import Ticket
+from rkagent_server.models.spec import ModelSpec
 from rkagent_server.values.conversation import Conversation
 from rkagent_server.values.events import Event, Finish, Reasoning, Text, Usage
 
 LIFETIME = 600.0
-
-
-def request_key(conversation: Conversation) -> bytes:
-    return hashlib.sha256(ascii(conversation).encode()).digest()
 
 
 class RepeatCache:
@@ -22,15 +21,31 @@ class RepeatCache:
         self._lock = threading.Lock()
         self._replies: dict[bytes, tuple[float, list[Event]]] = {}
 
-    def get(self, key: bytes) -> list[Event] | None:
+    def key(self, spec: ModelSpec, info: ModelInfo | None, asked: Conversation) -> bytes | None:
+        """What identifies a request, or None if its reply could differ from run to run."""
+        if info is None:  # until the load, nobody knows whether a request's sampling is heeded
+            greedy = asked.sampling.greedy and spec.sampling.greedy
+        else:
+            greedy = (asked if info.per_request_sampling else spec).sampling.greedy
+        if not (self._size and greedy):
+            return None
+        return hashlib.sha256(ascii((spec, asked)).encode()).digest()
+
+    def replay(self, key: bytes) -> Ticket | None:
+        """A ticket that already holds the whole reply, if it is remembered."""
         with self._lock:
             expires, events = self._replies.pop(key, (0.0, []))
             if expires < time.monotonic():
                 return None
             self._replies[key] = expires, events
-            return events
+        ticket = Ticket()
+        for event in events:
+            ticket.put(event)
+        return ticket
 
-    def put(self, key: bytes, events: Sequence[Event], finish: Finish) -> None:
+    def put(self, key: bytes | None, events: Sequence[Event], finish: Finish) -> None:
+        if key is None:
+            return
         spent = finish.usage
         usage = Usage(
             spent.prompt_tokens,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from rkagent_server.cpu.sources import resolve
 from rkagent_server.cpu.statefile import read_state, write_state
-from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Splice, Token
-from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Splice, Token, Traits
+from rkagent_server.values.conversation import Prompt, Sampling, TemplateSource
 from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
 if TYPE_CHECKING:
@@ -54,9 +54,16 @@ class CpuBackend:
         identity = (str(path.resolve()), file.st_size, file.st_mtime_ns, runtime, length)
         self._fingerprint = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
         self._context = Context(model, length, self._threads or default_threads())
-        return ModelInfo(name, length, runtime, self._fingerprint, model.template())
+        return ModelInfo(name, length, runtime, self._fingerprint)
 
-    def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
+    def template(self) -> TemplateSource | None:
+        """The template and the tokenizer that the GGUF file carries."""
+        return self._loaded().model.template()
+
+    def generate(
+        self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits | None = None
+    ) -> RunStats:
+        """Generate a reply. A pause always works here, whatever `traits` says."""
         context = self._loaded()
         tokens, cached = self._begin(prompt)
         stats = RunStats(prompt_tokens=len(tokens), cached_tokens=cached, decoded_tokens=0)

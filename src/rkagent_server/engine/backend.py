@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from rkagent_server.values.conversation import Prompt, Sampling, TemplateSource
+from rkagent_server.values.conversation import Prompt, Sampling
 
 
 class Token(NamedTuple):
@@ -41,8 +41,18 @@ class ModelInfo:
     context: int
     runtime: str  # the library and its version
     fingerprint: str  # changes with the model file, the runtime or the context
-    template: TemplateSource | None = None  # when the model file itself carries one
     per_request_sampling: bool = True
+    complaint: str = ""  # a load can seem to succeed on a rejected file: this says why runs fail
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the warm-up found that a runtime really does. Until then no pause is relied on."""
+
+    reuses_prefix: bool = True
+    resumes: bool = False  # a paused run goes on from new input
+    text_gains_tokens: bool = False  # so a splice must be given as token ids
+    resume_keeps_prefix: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,12 +67,14 @@ class RunStats:
 
 
 class Backend(Protocol):
-    """Every method but `abort` is called on the worker thread."""
+    """Only plain values cross it. Every method but `abort` is called on the worker thread."""
 
     def load(self) -> ModelInfo:
-        """Raise LoadError with the cause."""
+        """Open the weights, or raise LoadError with the cause."""
 
-    def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
+    def generate(
+        self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
+    ) -> RunStats:
         """Run until EOS, STOP or an abort, reusing the start shared with the previous prompt.
 
         Deliver at most `sampling.max_tokens` tokens, and never let the context fill.

@@ -1,190 +1,47 @@
 """Runs on the Backend, each watched, and each starting from the cheapest prefix to be had."""
 
-import hashlib
-import logging
-import os.path
-import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from rkagent_server.engine.backend import Backend, Flow, OnToken, RunStats, Token, Verdict
-from rkagent_server.engine.snapshots import Snapshot, SnapshotStore
-from rkagent_server.engine.warmup import Traits
-from rkagent_server.engine.watchdog import Watchdog
-from rkagent_server.values.conversation import Prompt, Sampling, Tokenizer
-from rkagent_server.values.errors import ApiError, RunError
-
-logger = logging.getLogger(__name__)
-
-# In prefilled tokens, by the cost model of docs/runtime.md.
-LOAD_COST = 16
-STEERING_GAIN = 390  # the thirteen decoded tokens that steering saves in a usual call
-
-_SHORTEST_PREFIX_BYTES = 256
-_PREFIXES_REMEMBERED = 256
-_PREFIXES_WANTED = 8
-# A client that puts the time in its system message must not wear out the eMMC.
-_BYTES_PER_HOUR = 2**30
-_SAVES_PER_HOUR = 60
-_RETRY_FAILED_SAVE_AFTER = 3600
+from rkagent_server.engine.backend import Backend, Flow, OnToken, RunStats, Token, Traits, Verdict
+from rkagent_server.engine.prefixes import PrefixCache
+from rkagent_server.engine.watchdog import STALLED, Watchdog
+from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.values.errors import RunError
 
 
+@dataclass(frozen=True)
 class Runner:
-    """Worker thread only."""
+    """The way to one model's weights, for the worker thread only."""
 
-    def __init__(self, backend: Backend, watchdog: Watchdog) -> None:
-        self.backend = backend
-        self.traits = Traits()
-        self._watchdog = watchdog
-        self._store: SnapshotStore | None = None
-        self._tokenizer: Tokenizer | None = None
-        self._fingerprint = ""
-        self._resident = ""  # the text that the runtime can reuse
-        self._seen: dict[str, float] = {}  # each prefix, and the earliest time to save it
-        self._wanted: dict[str, Prompt] = {}
-        self._saves: list[tuple[float, int]] = []  # the time and size of each recent one
-
-    def configure(
-        self,
-        traits: Traits,
-        store: SnapshotStore | None,
-        fingerprint: str,
-        tokenizer: Tokenizer | None,
-    ) -> None:
-        self.traits, self._store = traits, store
-        self._fingerprint, self._tokenizer = fingerprint, tokenizer
+    backend: Backend
+    watchdog: Watchdog
+    prefixes: PrefixCache
+    traits: Traits
 
     def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
         def watched_token(token: Token) -> Verdict:
             run.progress()
             return Flow.STOP if run.stalled else on_token(token)
 
-        with self._watchdog.watching(self.backend.abort, prompt.longest) as run:
-            snapshot = self._restore_if_cheaper(prompt)
-            shared, self._resident = self._shared_with(prompt), ""
-            stats = self.backend.generate(prompt, sampling, watched_token)
+        with self.watchdog.watching(self.backend.abort, prompt.longest) as run:
+            reused = self.prefixes.begin_run(prompt)
+            stats = self.backend.generate(prompt, sampling, watched_token, self.traits)
         if run.stalled:
-            raise RunError("The model made no progress, so its run was aborted.")
-        lost_in_resume = stats.splices and not self.traits.resume_keeps_prefix
-        if stats.prompt_kept and self.traits.reuses_prefix and not lost_in_resume:
-            self._resident = prompt.text
-        elif not stats.prompt_kept:
-            self._want(prompt.prefix)  # or the next request would pay for this one's abort
-        if stats.cached_tokens is None:
-            stats = replace(stats, cached_tokens=self._reckon(prompt, stats, shared, snapshot))
+            raise RunError(STALLED)
+        self.prefixes.end_run(prompt, stats, self.traits)
+        if stats.cached_tokens is None:  # the runtime counts them only in a run with no pause
+            cached = self.prefixes.count_reused(prompt, reused, stats.prompt_tokens)
+            return replace(stats, cached_tokens=cached)
         return stats
 
-    def pausing_pays(self, prompt: Prompt) -> bool:
-        """On a runtime that loses its prefix in a resume, the next request pays for a pause."""
+    def tokens_lost_by_pause(self, prompt: Prompt) -> int:
+        """How much more the next request has to prefill if this run is paused."""
         if self.traits.resume_keeps_prefix or not self.traits.reuses_prefix:
-            return True
-        safe = 0
-        if prompt.prefix is not None and self._snapshot_for(prompt):
-            safe = prompt.prefix.longest
-        return prompt.longest - safe < STEERING_GAIN
-
-    def note_request(self, prompt: Prompt) -> None:
-        """A prefix that two requests have used is worth a file."""
-        if prompt.prefix is None:
-            return
-        key = self._key(prompt.prefix)
-        if key in self._seen:
-            self._want(prompt.prefix)
-        self._seen[key] = self._seen.pop(key, 0.0)
-        if len(self._seen) > _PREFIXES_REMEMBERED:
-            del self._seen[next(iter(self._seen))]
+            return 0
+        saved = prompt.prefix.longest if prompt.prefix and self.prefixes.saved(prompt) else 0
+        return prompt.longest - saved
 
     def preload(self, prompt: Prompt) -> None:
-        self._want(prompt.prefix)
-        self.tidy()
-        if self._snapshot_for(prompt):
-            with self._watchdog.watching(self.backend.abort, prompt.longest):
-                self._restore_if_cheaper(prompt)
-        else:
+        """Bring a prompt's prefix into the runtime before any request needs it."""
+        if not self.prefixes.preload(prompt):
             self.generate(prompt, Sampling(max_tokens=1), lambda token: Flow.GO)
-
-    @property
-    def has_idle_work(self) -> bool:
-        return bool(self._wanted)
-
-    def tidy(self) -> None:
-        """Save one wanted prefix. A failure costs time and nothing else."""
-        if not self._wanted or self._store is None:
-            return
-        key, prefix = self._wanted.popitem()
-        now = time.monotonic()
-        self._saves = [(when, size) for when, size in self._saves if now - when < 3600]
-        written = sum(size for _, size in self._saves)
-        if len(self._saves) >= _SAVES_PER_HOUR or written >= _BYTES_PER_HOUR:
-            return
-        self._resident = ""
-        try:
-            with self._watchdog.watching(self.backend.abort, prefix.longest):
-                snapshot = self._store.save(key, lambda path: self.backend.save(prefix, path))
-        except (ApiError, OSError) as error:
-            logger.warning("A prefix could not be saved: %s", error)
-            self._seen[key] = now + _RETRY_FAILED_SAVE_AFTER
-            self._saves.append((now, _BYTES_PER_HOUR // 8))  # what it wrote is unknown
-            return
-        self._saves.append((now, snapshot.size))
-        logger.info("Saved a prefix of %d tokens (%d KiB)", snapshot.tokens, snapshot.size // 1024)
-        # On 1.2 the saving run ends in an abort. Loading now spares the next request the wait.
-        with self._watchdog.watching(self.backend.abort, prefix.longest):
-            self._restore(prefix, snapshot)
-
-    def _want(self, prefix: Prompt | None) -> None:
-        if self._store is None or prefix is None:
-            return
-        key = self._key(prefix)
-        if len(prefix.text.encode()) < _SHORTEST_PREFIX_BYTES or self._store.get(key):
-            return
-        if self._seen.get(key, 0.0) <= time.monotonic() and len(self._wanted) < _PREFIXES_WANTED:
-            self._wanted[key] = prefix
-
-    def _key(self, prefix: Prompt) -> str:
-        identity = f"{self._fingerprint}\0{prefix.ids or prefix.text}"
-        return hashlib.sha256(identity.encode()).hexdigest()[:32]
-
-    def _snapshot_for(self, prompt: Prompt) -> Snapshot | None:
-        if self._store is None or prompt.prefix is None:
-            return None
-        return self._store.get(self._key(prompt.prefix))
-
-    def _shared_with(self, prompt: Prompt) -> int:
-        return len(os.path.commonprefix([self._resident, prompt.text]))  # noqa: RUF071
-
-    def _restore_if_cheaper(self, prompt: Prompt) -> Snapshot | None:
-        snapshot = self._snapshot_for(prompt)
-        if snapshot is None or prompt.prefix is None:
-            return None
-        missing = 1 - self._shared_with(prompt) / len(prompt.prefix.text)
-        if missing * snapshot.tokens > LOAD_COST and not self._restore(prompt.prefix, snapshot):
-            self._want(prompt.prefix)
-            return None
-        return snapshot
-
-    def _restore(self, prefix: Prompt, snapshot: Snapshot) -> bool:
-        assert self._store is not None
-        try:
-            with self._store.opened(snapshot) as path:
-                self._resident = ""
-                self.backend.restore(path)
-        except (RunError, OSError) as error:
-            logger.warning("Discarding the snapshot %s: %s", snapshot.path.name, error)
-            self._store.discard(self._key(prefix))
-            return False
-        self._resident = prefix.text
-        return True
-
-    def _reckon(
-        self, prompt: Prompt, stats: RunStats, shared: int, snapshot: Snapshot | None
-    ) -> int:
-        """The runtime reports reuse only at the end of a run that was never paused."""
-        if self._tokenizer is not None:
-            return min(len(self._tokenizer.encode(prompt.text[:shared])), stats.prompt_tokens)
-        known, known_length = 0, 0
-        if snapshot and prompt.prefix and shared >= len(prompt.prefix.text):
-            known, known_length = snapshot.tokens, len(prompt.prefix.text)
-        share = len(prompt.text[known_length:shared].encode()) / (
-            len(prompt.text[known_length:].encode()) or 1
-        )
-        return known + int((stats.prompt_tokens - known) * share)

@@ -36,7 +36,7 @@ class Snapshot:
 
 class SnapshotStore:
     def __init__(self, folder: Path, max_bytes: int) -> None:
-        """Raise OSError when the folder cannot be used."""
+        """Take over the snapshots in `folder`. One that cannot be written to is an OSError."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
             raise PermissionError(f"{folder} is not writable")
@@ -55,7 +55,7 @@ class SnapshotStore:
         return snapshot
 
     def save(self, key: str, write: Callable[[Path], int]) -> Snapshot:
-        """`write` fills a file and returns its tokens. Raise OSError, or what `write` raises."""
+        """Keep the file that `write` fills, whole or not at all. `write` returns its tokens."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = self._folder / f"{key}.{os.getpid()}.partial"
         try:
@@ -79,7 +79,7 @@ class SnapshotStore:
 
     @contextmanager
     def opened(self, snapshot: Snapshot) -> Iterator[Path]:
-        """Raise OSError for a damaged file, which could crash the runtime."""
+        """Lend a snapshot's file. A damaged one, which could crash the runtime, is an OSError."""
         if snapshot.checked == _identity(snapshot.path):
             yield snapshot.path
         else:

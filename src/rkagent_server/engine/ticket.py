@@ -10,7 +10,7 @@ from rkagent_server.values.events import Event
 
 
 class Ticket:
-    """The buffer has no bound but max_tokens, so a slow reader never stalls the model."""
+    """A buffer of events with no bound but max_tokens, so a slow reader never stalls the model."""
 
     def __init__(self, on_close: Callable[["Ticket"], None] = lambda ticket: None) -> None:
         self.closed = False
@@ -21,7 +21,7 @@ class Ticket:
         self._waiter: asyncio.Future[None] | None = None
 
     def put(self, item: Event | ApiError) -> None:
-        """From any thread."""
+        """Hand the client an event, from any thread."""
         if self.closed:
             return
         self._items.append(item)

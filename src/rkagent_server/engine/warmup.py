@@ -1,9 +1,8 @@
 """Find out, before the first request, what this runtime really does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Verdict
+from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Traits, Verdict
 from rkagent_server.values.conversation import Prompt, Sampling
 from rkagent_server.values.errors import RunError
 
@@ -21,16 +20,8 @@ class TokenInputBroken(RunError):
     pass
 
 
-@dataclass(frozen=True)
-class Traits:
-    reuses_prefix: bool = True
-    resumes: bool = False  # a paused run goes on from new input
-    text_gains_tokens: bool = False  # so a splice must be given as token ids
-    resume_keeps_prefix: bool = False
-
-
 def warm_up(generate: Generate, prompt: Prompt, *, try_pause: bool, reuse_expected: bool) -> Traits:
-    """Raise RunError when the model cannot generate at all."""
+    """Try a few tiny runs, and say what worked. A model that cannot generate is a RunError."""
     tokens: list[Token] = []
 
     def collect(token: Token) -> Verdict:
@@ -62,7 +53,7 @@ def warm_up(generate: Generate, prompt: Prompt, *, try_pause: bool, reuse_expect
 
 
 def _splice_once(generate: Generate, prompt: Prompt) -> RunStats | None:
-    """None unless the cache grew by just what was supplied."""
+    """Try one pause. It worked only if the cache grew by just what was supplied."""
     verdicts: list[Verdict] = [Splice(_ONE_TOKEN)]
     try:
         stats = generate(prompt, _PATIENT, lambda token: verdicts.pop() if verdicts else Flow.GO)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 logger = logging.getLogger(__name__)
 
 EXIT_HUNG = 70
+STALLED = "The model made no progress, so its run was aborted."
 # A prefill delivers nothing and cannot be cut short, so this many prompt tokens earn one more
 # timeout: at the default, fifteen times what a 3B model is modelled to need.
 TOKENS_PER_TIMEOUT = 300
@@ -27,7 +28,7 @@ class Watched:
     stalled: bool = False
 
     def progress(self) -> None:
-        """Takes no lock: it runs inside the callback, which an abort may be waiting for."""
+        """Note a token. It takes no lock, since an abort may be waiting for the callback."""
         if not self.stalled:
             self.deadline = time.monotonic() + self.timeout
 
@@ -85,7 +86,7 @@ class Watchdog:
             threading.Thread(target=self._abort, args=(run,), daemon=True).start()
 
     def _wait(self) -> tuple[Watched, bool]:
-        """Until a run is overdue (True) or due for an abort (False)."""
+        """Sleep until a run is overdue (True) or due for an abort (False)."""
         with self._changed:
             while True:
                 run, now = self._run, time.monotonic()

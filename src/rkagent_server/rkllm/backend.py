@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats
-from rkagent_server.engine.warmup import Traits
+from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Traits
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import find_library, identify
 from rkagent_server.rkllm.log import LogSource, explain_failure
-from rkagent_server.rkllm.run import CONTEXT_MARGIN, Run
+from rkagent_server.rkllm.run import CONTEXT_MARGIN, Run, pauses_cleanly
 from rkagent_server.values.conversation import Prompt, RuntimeTurn, Sampling
 from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
@@ -35,13 +34,11 @@ class RkllmBackend:
         skip_special: bool,
         log: LogSource,
     ) -> None:
-        """On 1.2, `sampling` holds for every run."""
-        self.traits = Traits()  # what the warm-up found; until then no pause is relied on
+        """`sampling` is for a runtime that takes none with a run."""
         self._model, self._library, self._runtime_version = model, library, runtime_version
         self._context, self._sampling = context, sampling
         self._skip_special, self._log = skip_special, log
         self._handle: Handle | None = None
-        self._native_limit = False
         self._tools = ("", "")
         self._run: Run | None = None
         self._saving = False
@@ -57,36 +54,35 @@ class RkllmBackend:
             skip_special=self._skip_special,
             log=self._log,
         )
-        self._native_limit = runtime.abi != "1.2"
         try:
             file = self._model.stat()
         except OSError as error:
             raise LoadError(f"Cannot read {self._model}: {error.strerror}.") from None
         identity = (self._model.name, file.st_size, file.st_mtime_ns, runtime.version)
+        complained = any(line.startswith("E ") for line in handle.load_log)
         return ModelInfo(
             name=self._model.stem,
             context=handle.context,
             runtime=f"librkllmrt {runtime.version}",
             fingerprint=hashlib.sha256(ascii((identity, handle.context)).encode()).hexdigest(),
-            per_request_sampling=self._native_limit,
+            per_request_sampling=handle.features.sampling_per_run,
+            complaint=explain_failure(handle.load_log) if complained else "",
         )
 
-    def load_complaint(self) -> str:
-        """Init can seem to succeed on a model that it rejected. Its log then says why."""
-        lines = self._loaded().load_log
-        return explain_failure(lines) if any(line.startswith("E ") for line in lines) else ""
-
-    def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
+    def generate(
+        self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
+    ) -> RunStats:
         handle = self._loaded()
         self._prepare(prompt.turn or RuntimeTurn())
         room = handle.context - CONTEXT_MARGIN - prompt.longest
-        unmeasurable = prompt.ids is None and not self._pauses_cleanly
+        unmeasurable = prompt.ids is None and not pauses_cleanly(traits)
         if unmeasurable and room < min(sampling.max_tokens, _ROOM_WORTH_MEASURING):
-            stats = self._execute(prompt, replace(sampling, max_tokens=1), lambda token: Flow.GO)
+            one_token = replace(sampling, max_tokens=1)
+            stats = self._execute(prompt, one_token, lambda token: Flow.GO, traits)
             prompt = replace(prompt, longest=stats.prompt_tokens)
             if stats.prompt_tokens >= handle.context - CONTEXT_MARGIN:
                 raise ContextOverflow(stats.prompt_tokens, handle.context)
-        return self._execute(prompt, sampling, on_token)
+        return self._execute(prompt, sampling, on_token, traits)
 
     def save(self, prefix: Prompt, path: Path) -> int:
         handle = self._loaded()
@@ -95,7 +91,7 @@ class RkllmBackend:
         def end_at_once(token_id: int, text: str | None, waiting: bool) -> bool:
             nonlocal delivered
             delivered += 1
-            if delivered > 1 or not self._native_limit:
+            if delivered > 1 or not handle.features.limit_per_run:
                 with suppress(RunError):
                     handle.abort()
             return False
@@ -110,7 +106,7 @@ class RkllmBackend:
             self._saving = False
         size = handle.cache_size()
         self._clear()
-        if not delivered or (result.failed and self._native_limit):
+        if not delivered or (result.failed and handle.features.limit_per_run):
             raise RunError(f"The run failed. {explain_failure(self._log.take())}")
         return size - delivered + 1 if size and size >= delivered else prefix.longest
 
@@ -136,10 +132,6 @@ class RkllmBackend:
             except RunError as error:
                 logger.warning("%s", error)
 
-    @property
-    def _pauses_cleanly(self) -> bool:
-        return self.traits.resumes and not self.traits.text_gains_tokens
-
     def _loaded(self) -> Handle:
         if self._handle is None:
             raise RunError("The model is not loaded.")
@@ -159,18 +151,10 @@ class RkllmBackend:
                 handle.reset_template()
             self._tools = tools
 
-    def _execute(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
-        keeps_prefix = self._pauses_cleanly and self.traits.resume_keeps_prefix
-        self._run = run = Run(
-            self._loaded(),
-            self._log,
-            prompt,
-            sampling,
-            on_token,
-            native_limit=self._native_limit,
-            may_measure=self._pauses_cleanly,
-            stop_by_pause=self._native_limit and keeps_prefix,
-        )
+    def _execute(
+        self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
+    ) -> RunStats:
+        self._run = run = Run(self._loaded(), self._log, prompt, sampling, on_token, traits)
         try:
             stats = run.execute()
         except ContextOverflow:
@@ -183,7 +167,7 @@ class RkllmBackend:
         return stats
 
     def _clear(self, *, maybe_paused: bool = False) -> None:
-        """What the cache holds after an abort or a failure is unknown."""
+        """Empty the cache, since what it holds after an abort or a failure is unknown."""
         handle = self._loaded()
 
         def end_at_once(token_id: int, text: str | None, waiting: bool) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rkagent_server.rkllm.declarations import declarations_for
+from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.library import Runtime, open_library
 from rkagent_server.rkllm.log import LogSource, context_limit, explain_failure
 from rkagent_server.rkllm.model_file import check_model_file
@@ -53,10 +54,10 @@ class Handle:
         log: LogSource,
         max_new_tokens: int | None = None,
     ) -> None:
-        """On 1.2 `max_new_tokens` caps every run. By default only the context does."""
+        """Load the model. `max_new_tokens` caps each run where a run cannot set its own limit."""
         check_model_file(model)
         _raise_open_file_limit()
-        self._runtime = runtime
+        self.features = FEATURES[runtime.abi]
         self._log = log
         self._max_new_tokens = max_new_tokens
         self._ffi: Any = declarations_for(runtime)
@@ -88,7 +89,7 @@ class Handle:
         thinking: bool = False,
         save_to: Path | None = None,
     ) -> RunResult:
-        """Block until the run ends or pauses. `sampling` has no effect on 1.2."""
+        """Run until the reply ends or pauses. Not every runtime heeds `sampling`."""
         handle = self._open_handle()
         ffi, lib = self._ffi, self._lib
         request = ffi.new("RKLLMInput *")
@@ -110,7 +111,7 @@ class Handle:
         cache.save_prompt_cache = save_to is not None
         cache.prompt_cache_path = cache_path = ffi.new("char[]", os.fsencode(save_to or ""))
         per_run = None
-        if sampling is not None and self._runtime.abi != "1.2":
+        if sampling is not None and self.features.sampling_per_run:
             infer.sampling_params = per_run = ffi.new("RKLLMSamplingParam *")
             _set_sampling(per_run, sampling)
             infer.max_new_tokens = min(sampling.max_tokens, self.context)
@@ -133,7 +134,7 @@ class Handle:
         return result
 
     def abort(self) -> None:
-        """Safe from any thread, from `on_token`, and after `close`. More tokens may follow."""
+        """End the run, from any thread, from `on_token` or after `close`. Tokens may follow."""
         # No lock is held over the call: it may wait for a callback that is itself aborting.
         with self._aborts_changed:
             handle = self._handle
@@ -154,7 +155,7 @@ class Handle:
         self._call("rkllm_clear_kv_cache", 0, self._ffi.NULL, self._ffi.NULL)
 
     def cache_size(self) -> int | None:
-        """After a run: its prompt, and every token delivered but the last."""
+        """The tokens held: the last run's prompt, and all that it delivered but the last."""
         size = self._ffi.new("int[1]")
         code = self._lib.rkllm_get_kv_cache_size(self._open_handle(), size)
         return int(size[0]) if code == 0 else None
@@ -211,11 +212,11 @@ class Handle:
         param.extend_param.enabled_cpus_num = CPUS
         param.extend_param.enabled_cpus_mask = cpu_mask(os.sysconf("SC_NPROCESSORS_CONF"))
         empty = self._string("")
-        if self._runtime.abi == "1.2":
+        if self.features.image_tags_at_init:
             param.img_start = param.img_end = param.img_content = empty
-            callback = self._callback
-        else:
-            callback = ffi.new("RKLLMCallback *", {"result_callback": self._callback})
+        callback = self._callback
+        if self.features.callback_in_struct:
+            callback = ffi.new("RKLLMCallback *", {"result_callback": callback})
         self._kept["init"] = (param, path, empty, callback)
 
         handle = ffi.new("void **")

@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Protocol, Self
 
 logger = logging.getLogger("rkllm")
@@ -180,8 +181,14 @@ class NativeLog:
                     logger.error("%s", line)
 
 
+@cache
+def process_log() -> NativeLog:
+    """The one NativeLog that all loads share: a descriptor can have only one owner."""
+    return NativeLog()
+
+
 def line_buffer_stdout() -> ctypes.CDLL:
-    """C's stdout holds its lines back unless it is a terminal. Return the C library."""
+    """Make C's stdout pass each line on at once, as on a terminal. Return the C library."""
     libc = ctypes.CDLL(None)
     libc.fflush(None)
     libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, LINE_BUFFERED, ctypes.c_size_t(0))

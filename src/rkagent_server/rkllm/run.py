@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 
-from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token
+from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Traits
 from rkagent_server.rkllm.handle import Handle, RunResult
 from rkagent_server.rkllm.log import LogSource, explain_failure, overflow
 from rkagent_server.values.conversation import Prompt, Sampling
@@ -22,6 +22,11 @@ class _Pause(Enum):
     STOP = auto()  # to end in a run of one token, which unlike an abort leaves the cache usable
 
 
+def pauses_cleanly(traits: Traits) -> bool:
+    """Whether a run can be paused and resumed with nothing added to its text."""
+    return traits.resumes and not traits.text_gains_tokens
+
+
 class Run:
     def __init__(
         self,
@@ -30,16 +35,15 @@ class Run:
         prompt: Prompt,
         sampling: Sampling,
         on_token: OnToken,
-        *,
-        native_limit: bool,
-        may_measure: bool,
-        stop_by_pause: bool,
+        traits: Traits,
     ) -> None:
         self._handle, self._log = handle, log
         self._prompt, self._sampling, self._on_token = prompt, sampling, on_token
-        self._native_limit = native_limit
-        self._may_measure = may_measure
-        self._stop_by_pause = stop_by_pause
+        self._native_limit = handle.features.limit_per_run
+        self._may_measure = pauses_cleanly(traits)
+        self._stop_by_pause = (
+            self._native_limit and self._may_measure and traits.resume_keeps_prefix
+        )
         self._limit = handle.context - CONTEXT_MARGIN
 
         self._used = len(prompt.ids) if prompt.ids else prompt.longest  # never too low

@@ -3,15 +3,16 @@
 import hashlib
 import hmac
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rkagent_server.routes.errors import error_response, refusal
+from rkagent_server.values.errors import ApiError, Refusal
 
 OPEN_PATHS = ("/", "/healthz", "/readyz")
+Refuse = Callable[[ApiError], ASGIApp]
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ def host_name(header: str) -> str:
 
 
 class RefuseForeignPages:
-    """A page can send a POST anywhere, and by DNS rebinding can read loopback's answers too."""
+    """Keeps out web pages, which can POST anywhere, and read the answer by DNS rebinding."""
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
+    def __init__(self, app: ASGIApp, access: Access, refuse: Refuse) -> None:
+        self._app, self._access, self._refuse = app, access, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, access = Headers(scope=scope), self._access
@@ -47,23 +48,23 @@ class RefuseForeignPages:
         app = self._app
         if access.on_loopback and not is_loopback(host) and host not in access.hosts:
             message = f"The host {host[:100]!r} is refused. --allowed-host accepts it."
-            app = error_response(refusal(403, "host_not_allowed", message))
+            app = self._refuse(Refusal(403, "host_not_allowed", message))
         elif origin is not None and not {origin, "*"} & set(access.origins):
             message = f"The origin {origin[:100]!r} is refused. --cors-origin accepts it."
-            app = error_response(refusal(403, "origin_not_allowed", message))
+            app = self._refuse(Refusal(403, "origin_not_allowed", message))
         await app(scope, receive, send)
 
 
 class RequireKey:
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, key: str, refuse: Refuse) -> None:
+        self._app, self._refuse = app, refuse
         self._digest = hashlib.sha256(key.encode(errors="surrogateescape")).digest()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["path"] not in OPEN_PATHS and not self._has_key(Headers(scope=scope)):
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-            app = error_response(refusal(401, "invalid_api_key", message))
+            app = self._refuse(Refusal(401, "invalid_api_key", message))
         await app(scope, receive, send)
 
     def _has_key(self, headers: Headers) -> bool:

@@ -1,10 +1,12 @@
 """From bytes to checked JSON, with the cause named when that fails."""
 
+import asyncio
 import json
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from starlette.requests import Request
 
@@ -15,6 +17,16 @@ from rkagent_server.values.textfiles import decode_text
 
 _TOO_DEEP = f"it is nested more than {limits.JSON_DEPTH} levels deep"
 _TOO_MANY = f"it holds more than {limits.JSON_VALUES} values"
+
+# One thread: requests keep their order, and the event loop has one rival for the GIL.
+_PREPARER = ThreadPoolExecutor(1, "prepare")
+
+T = TypeVar("T")
+
+
+async def off_loop(work: Callable[..., T], *arguments: object) -> T:
+    """Do work that grows with a request on a thread, so that /healthz never waits for it."""
+    return await asyncio.get_running_loop().run_in_executor(_PREPARER, work, *arguments)
 
 
 class TooLarge(BadRequest):
@@ -33,7 +45,7 @@ class BodyReader:
 
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[bytearray]:
-        """Content-Type is ignored: `curl -d` sends a form's. The body is emptied afterwards."""
+        """Lend the body, whatever its Content-Type: `curl -d` sends a form's."""
         if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
             raise TooLarge
         if request.headers.get("content-encoding", "identity") != "identity":
@@ -64,7 +76,7 @@ def parse_body(body: bytes | bytearray) -> Json:
 
 
 def parse_json(text: str) -> Any:
-    """Raise ValueError. What is returned can be walked recursively, and encoded again."""
+    """Parse JSON into a value that is safe to walk and encode again, or raise ValueError."""
     # Brackets inside strings count too, but that many would never fit the context.
     if text.count("[") + text.count("{") > 2 * limits.JSON_VALUES:
         raise ValueError(_TOO_MANY)
@@ -84,7 +96,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def _check(value: Any, depth_left: int) -> int:
-    """Return how many values it holds."""
+    """Refuse what is too deep, too large or not encodable. Return how many values it holds."""
     count = 1
     if isinstance(value, dict | list):
         if depth_left == 0:

@@ -12,8 +12,9 @@ from http import HTTPStatus
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from rkagent_server.routes.errors import error_reply, refusal
+from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.values import limits
+from rkagent_server.values.errors import Refusal
 
 
 class LimitedProtocol(H11Protocol):
@@ -92,7 +93,7 @@ class LimitedProtocol(H11Protocol):
 
     def _refuse(self, status: int, code: str, message: str) -> None:
         if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE) and not self.transport.is_closing():
-            body = json.dumps(error_reply(refusal(status, code, message)))
+            body = json.dumps(error_reply(Refusal(status, code, message)))
             self.transport.write(
                 f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
                 "content-type: application/json\r\nconnection: close\r\n"

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from rkagent_server.engine.ticket import Ticket
-from rkagent_server.routes.encoding import Encoder
+from rkagent_server.routes.protocol import Encoder
 from rkagent_server.values.errors import ApiError
 from rkagent_server.values.events import Accepted, Event, Finish
 
@@ -25,7 +25,8 @@ TRIMMED_HEADER = "X-Trimmed-Messages"
 
 class _Stream(EventSourceResponse):
     def __init__(self, ticket: Ticket, encoder: Encoder, headers: dict[str, str]) -> None:
-        super().__init__(_chunks(ticket, encoder), headers=headers, ping=0, sep="\n")
+        chunks = _chunks(ticket, encoder)
+        super().__init__(chunks, headers=headers, media_type=encoder.media_type, ping=0, sep="\n")
         self._ticket = ticket
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -36,7 +37,7 @@ class _Stream(EventSourceResponse):
 
 
 async def deliver(request: Request, ticket: Ticket, encoder: Encoder, *, stream: bool) -> Response:
-    """Raise ApiError while no header has gone out, or ClientDisconnect."""
+    """Answer with the ticket's events. An error is raised as long as no header has gone out."""
     try:
         if stream:
             first = await ticket.next(0) or await _unless_gone(
@@ -48,10 +49,6 @@ async def deliver(request: Request, ticket: Ticket, encoder: Encoder, *, stream:
         ticket.close()
         raise
     return JSONResponse(encoder.fold(events), headers=_headers(events[0]))
-
-
-def error_stream(encoder: Encoder, error: ApiError) -> Response:
-    return Response(b"".join(encoder.fail(error)), media_type="text/event-stream")
 
 
 def _headers(first: Event | None) -> dict[str, str]:
@@ -80,7 +77,7 @@ async def _collect(ticket: Ticket) -> list[Event]:
 
 
 async def _unless_gone(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Starlette never cancels a handler that does not stream. The body has been read by now."""
+    """Await `work` unless the client leaves: Starlette cancels only handlers that stream."""
     working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)

@@ -2,23 +2,26 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Literal
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from rkagent_server import __version__
-from rkagent_server.chat.service import ChatService
-from rkagent_server.routes.errors import error_reply, printable
+from rkagent_server.chat.metrics import Metrics
+from rkagent_server.engine.engine import Engine
+from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.spec import ModelSpec
+from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.routes.openai.replies import Health, Model, ModelList
 from rkagent_server.values.errors import Unavailable
+from rkagent_server.values.text import well_formed
 
 
 @dataclass(frozen=True)
 class StatusRoutes:
-    service: ChatService
-    model_name: str
-    backend: Literal["rkllm", "cpu"]
+    engine: Engine[ModelSpec, LoadedModel]
+    spec: ModelSpec
+    figures: Metrics
     started: int = field(default_factory=lambda: int(time.time()))
 
     async def health(self, request: Request) -> Response:
@@ -43,33 +46,29 @@ class StatusRoutes:
         return JSONResponse(self._model())
 
     async def metrics(self, request: Request) -> Response:
-        return Response(self.service.metrics.render(), media_type="text/plain; version=0.0.4")
+        return Response(self.figures.render(), media_type="text/plain; version=0.0.4")
 
     def _model(self) -> Model:
-        return {
-            "id": self.model_name,
-            "object": "model",
-            "created": self.started,
-            "owned_by": "local",
-        }
+        name = self.spec.name
+        return {"id": name, "object": "model", "created": self.started, "owned_by": "local"}
 
     def _health(self) -> Health:
-        engine = self.service.engine
+        engine = self.engine
         status = engine.status
-        model = self.service.model if status == "ready" else None
+        model = engine.models[self.spec].profile if status == "ready" else None
         return {
             "status": status,
             "ready": status == "ready",
             "busy": engine.busy,
             "queued": engine.queued,
             "cooling": engine.cooling,
-            "model": self.model_name,
-            "backend": self.backend,
-            "error": printable(engine.error or "") if status == "failed" else None,
+            "model": self.spec.name,
+            "backend": self.spec.backend,
+            "error": well_formed(engine.error or "") if status == "failed" else None,
             "version": __version__,
             "runtime": model.info.runtime if model else None,
             "context": model.info.context if model else None,
-            "template": printable(model.format.description) if model else None,
-            "steering": model.steering if model else None,
+            "template": well_formed(model.format.description) if model else None,
+            "steering": model.can_splice if model else None,
             "per_request_sampling": model.info.per_request_sampling if model else None,
         }

@@ -1,5 +1,8 @@
 """The routes and their middleware, as one ASGI application."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -9,16 +12,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rkagent_server.routes import openapi
 from rkagent_server.routes.access import Access, RefuseForeignPages, RequireKey
+from rkagent_server.routes.body import off_loop
 from rkagent_server.routes.delivery import TRIMMED_HEADER
-from rkagent_server.routes.errors import on_exception
 from rkagent_server.routes.generation import GenerationRoutes
-from rkagent_server.routes.openai import openapi
+from rkagent_server.routes.openai.errors import error_response
+from rkagent_server.routes.protocol import Endpoint
 from rkagent_server.routes.status import StatusRoutes
+from rkagent_server.values.errors import ApiError, Refusal
 
 
 class _PlainPaths:
-    """Base URLs come with and without /v1 and a closing slash, and a redirect loses a POST."""
+    """Takes a path with or without /v1 and a closing slash. A redirect would lose a POST."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -29,11 +35,27 @@ class _PlainPaths:
         await self._app({**scope, "path": path}, receive, send)
 
 
-def build_app(generation: GenerationRoutes, status: StatusRoutes, access: Access) -> Starlette:
-    async def describe(request: Request) -> Response:
-        return JSONResponse(await generation.service.off_loop(openapi.document))
+async def _on_exception(request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):
+        return error_response(ApiError("The daemon failed on this request. Its log says why."))
+    route = f"{request.method} {request.scope['path'][:100]}"
+    code = "not_found" if error.status_code == 404 else "method_not_allowed"
+    message = f"There is no {route}. /openapi.json lists the routes."
+    response = error_response(Refusal(error.status_code, code, message))
+    response.headers.update(error.headers or {})
+    return response
 
-    middleware = [Middleware(_PlainPaths), Middleware(RefuseForeignPages, access)]
+
+def build_app(
+    endpoints: Sequence[Endpoint],
+    generation: GenerationRoutes,
+    status: StatusRoutes,
+    access: Access,
+) -> Starlette:
+    async def describe(request: Request) -> Response:
+        return JSONResponse(await off_loop(openapi.document))
+
+    middleware = [Middleware(_PlainPaths), Middleware(RefuseForeignPages, access, error_response)]
     if access.origins:
         middleware.append(
             Middleware(
@@ -46,11 +68,10 @@ def build_app(generation: GenerationRoutes, status: StatusRoutes, access: Access
             )
         )
     if access.key is not None:
-        middleware.append(Middleware(RequireKey, access.key))
+        middleware.append(Middleware(RequireKey, access.key, error_response))
     app = Starlette(
         routes=[
-            Route("/chat/completions", generation.chat, methods=["POST"]),
-            Route("/responses", generation.responses, methods=["POST"]),
+            *(Route(e.path, partial(generation.reply, e), methods=["POST"]) for e in endpoints),
             Route("/", status.health),
             Route("/healthz", status.health),
             Route("/readyz", status.ready),
@@ -60,7 +81,7 @@ def build_app(generation: GenerationRoutes, status: StatusRoutes, access: Access
             Route("/openapi.json", describe),
         ],
         middleware=middleware,
-        exception_handlers={HTTPException: on_exception, Exception: on_exception},
+        exception_handlers={HTTPException: _on_exception, Exception: _on_exception},
     )
     app.router.redirect_slashes = False
     return app

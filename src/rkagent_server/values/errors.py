@@ -6,7 +6,7 @@ class LoadError(Exception):
 
 
 class ApiError(Exception):
-    """A failure that a client is told about, in OpenAI's shape."""
+    """A failure that a client is told about, in the shape of its protocol."""
 
     status = 500
     code = "internal_error"
@@ -16,6 +16,14 @@ class ApiError(Exception):
         super().__init__(message)
         self.param = param
         self.code = code or self.code
+
+
+class Refusal(ApiError):
+    """A request that is turned away before it reaches a route."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message, code=code)
+        self.status = status
 
 
 class BadRequest(ApiError):

@@ -4,9 +4,8 @@ import json
 import time
 from collections.abc import Iterator
 
-from rkagent_server.calls.styles import call_json
-from rkagent_server.routes.encoding import json_bytes, new_id, sse
-from rkagent_server.routes.errors import error_reply
+from rkagent_server.routes.openai.encoding import SSE, json_bytes, new_id, sse
+from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.routes.openai.replies import (
     ChatCompletion,
     ChatUsage,
@@ -21,9 +20,11 @@ DONE = b"data: [DONE]\n\n"
 
 
 class ChatEncoder:
-    def __init__(self, model: str, *, include_usage: bool, calls_as_text: bool) -> None:
+    media_type = SSE
+
+    def __init__(self, model: str, include_usage: bool = False) -> None:
         self._id, self._created, self._model = new_id("chatcmpl-"), int(time.time()), model
-        self._include_usage, self._calls_as_text = include_usage, calls_as_text
+        self._include_usage = include_usage
         self._calls = 0
         # Nearly every chunk is text, and only the text differs between them.
         self._before_text, _, self._after_text = self._delta({"content": ""}).rpartition(b'""')
@@ -35,7 +36,7 @@ class ChatEncoder:
         yield self._delta({})  # an SSE comment would break some Go clients
 
     def encode(self, event: Event) -> Iterator[bytes]:
-        match self._as_sent(event):
+        match event:
             case Text(text):
                 yield self._before_text + json_bytes(text) + self._after_text
             case Reasoning(text):
@@ -51,12 +52,13 @@ class ChatEncoder:
                 yield self._delta({}, reason, timings=timings(usage))
                 yield DONE
 
-    def fail(self, error: ApiError) -> Iterator[bytes]:
+    @staticmethod
+    def fail(error: ApiError) -> Iterator[bytes]:
         yield sse(error_reply(error))
         yield DONE
 
     def fold(self, events: list[Event]) -> ChatCompletion:
-        *events, finish = map(self._as_sent, events)
+        *events, finish = events
         assert isinstance(finish, Finish)
         text = "".join(event.text for event in events if isinstance(event, Text))
         message: ReplyMessage = {"role": "assistant", "content": text, "refusal": None}
@@ -75,15 +77,6 @@ class ChatEncoder:
             "usage": _usage(finish.usage),
             "timings": timings(finish.usage),
         }
-
-    def _as_sent(self, event: Event) -> Event:
-        if self._calls_as_text and isinstance(event, Call):
-            # With "<" escaped, no value can close the tag or open another.
-            written = call_json(event.call).replace("<", "\\u003c")
-            return Text(f"<tool_call>{written}</tool_call>")
-        if self._calls_as_text and isinstance(event, Finish) and event.reason == "tool_calls":
-            return Finish("stop", event.usage)
-        return event
 
     def _delta(self, delta: Json, reason: FinishReason | None = None, **more: object) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}
@@ -114,7 +107,7 @@ def _usage(usage: Usage) -> ChatUsage:
 
 
 def timings(usage: Usage) -> dict[str, float]:
-    """In llama-server's shape, with the tokens that steering supplied."""
+    """The reply's times in llama-server's shape, with the tokens that steering supplied."""
     figures: dict[str, float] = {"cache_n": usage.cached_tokens, "steered_n": usage.steered_tokens}
     for phase, tokens, seconds in (
         ("prompt", usage.prompt_tokens - usage.cached_tokens, usage.prompt_seconds),

@@ -122,8 +122,6 @@ class ChatRequest(wire.Generation):
             max_completion_tokens=self.max_completion_tokens,
             max_tokens=self.max_tokens,
         )
-        if defaults.calls_as_text:  # such a client runs only the first call
-            conversation = replace(conversation, parallel_calls=bool(self.parallel_tool_calls))
         if form := self.response_format:
             schema = (form.json_schema or form).definition
             schema = wire.reply_schema(form.type, schema, "response_format")

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from itertools import count
 
-from rkagent_server.routes.encoding import new_id, sse
-from rkagent_server.routes.errors import error_reply
+from rkagent_server.routes.openai.encoding import SSE, new_id, sse
+from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.routes.openai.replies import ResponseObject
 from rkagent_server.values.conversation import Conversation, Json, ToolCall
 from rkagent_server.values.errors import ApiError
@@ -14,6 +14,8 @@ from rkagent_server.values.events import Call, Event, Finish, Reasoning, Text
 
 
 class ResponsesEncoder:
+    media_type = SSE
+
     def __init__(self, model: str, conversation: Conversation, instructions: str) -> None:
         self._numbers = count()
         self._output: list[Json] = []

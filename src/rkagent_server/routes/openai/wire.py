@@ -27,7 +27,6 @@ class Defaults:
     sampling: Sampling
     top_k_is_set: bool = False
     thinking: bool = False
-    calls_as_text: bool = False
 
 
 def unsupported(param: str, why: str) -> BadRequest:
@@ -115,7 +114,7 @@ class PastCall(Wire):
     arguments: Any = ""
 
     def call(self, call_id: str) -> ToolCall:
-        """Clients replay arguments as a string or an object, and sometimes broken."""
+        """Read a replayed call, whose arguments may be a string, an object or broken."""
         arguments = self.arguments or {}
         try:
             value = parse_json(arguments) if isinstance(arguments, str) else arguments
@@ -160,7 +159,7 @@ class Generation(Wire):
     def start(
         self, messages: Sequence[Message], defaults: Defaults, **max_tokens: int | None
     ) -> Conversation:
-        """Of the `max_tokens` fields, the first that is set counts."""
+        """Begin the Conversation. Of the `max_tokens` fields, the first that is set counts."""
         if self.top_logprobs:
             raise unsupported("top_logprobs", "the NPU runtime gives no probabilities")
         sampling = self._sampling(defaults)

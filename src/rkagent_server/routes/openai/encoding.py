@@ -1,26 +1,14 @@
-"""What every encoder of the event stream shares."""
+"""What the chat and responses encoders share."""
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
-from rkagent_server.values.errors import ApiError
-from rkagent_server.values.events import Event
-
+SSE = "text/event-stream"
 # JSON allows these raw, but some clients split lines on them.
 _LINE_BREAKS = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-
-
-class Encoder(Protocol):
-    """Each method but `fold` gives server-sent events."""
-
-    def start(self) -> Iterator[bytes]: ...
-    def encode(self, event: Event) -> Iterator[bytes]: ...
-    def keep_alive(self) -> Iterator[bytes]: ...
-    def fail(self, error: ApiError) -> Iterator[bytes]: ...
-    def fold(self, events: list[Event]) -> Mapping[str, Any]: ...
 
 
 def new_id(prefix: str) -> str:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from rkagent_server.prompt.builtin import builtin_source
@@ -6,6 +10,32 @@ from tests.support.simulator import Simulator
 
 BRIGHTER = tagged("set_brightness", value=150)
 BRIGHTER_CALL = [("set_brightness", {"value": 150})]
+
+
+LOAD_TWICE = """
+from rkagent_server.engine.backend import Flow
+from rkagent_server.engine.watchdog import Watchdog
+from rkagent_server.models.loading import load
+from rkagent_server.models.spec import ModelSpec
+from rkagent_server.settings import load_settings
+from rkagent_server.values.conversation import Message, Sampling
+
+spec, watchdog = ModelSpec.of(load_settings()), Watchdog(30, print)
+for _ in range(2):
+    model = load(spec, watchdog)
+    prompt = model.profile.format.render([Message("user", "Hi")], (), False).prompt
+    stats = model.runner.generate(prompt, Sampling(), lambda token: Flow.GO)
+    print(model.profile.info.context, stats.decoded_tokens > 0, flush=True)
+    model.runner.backend.close()
+"""
+
+
+def test_a_second_load_in_one_process_still_reads_the_runtimes_log(tmp_path):
+    sim = Simulator(tmp_path, context_limit=1024)
+    flags = ["--model", sim.model, "--library", sim.library, "--cache-size", "0"]
+    command = [sys.executable, "-c", LOAD_TWICE, *flags]
+    done = subprocess.run(command, env={**os.environ, **sim.env}, capture_output=True, text=True)
+    assert done.stdout == "1024 True\n1024 True\n", done.stderr
 
 
 def test_a_lower_context_limit_is_taken_from_the_model(tmp_path):

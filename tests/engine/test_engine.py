@@ -186,7 +186,7 @@ def test_runs_wait_until_the_chip_has_cooled(tmp_path):
 def test_a_silent_stream_is_kept_alive_with_empty_deltas(monkeypatch):
     async def chunks():
         ticket = Ticket()
-        encoder = ChatEncoder("m", include_usage=False, calls_as_text=False)
+        encoder = ChatEncoder("m")
         stream = delivery._chunks(ticket, encoder)
         await anext(stream)
         silent = [await anext(stream), await anext(stream)]

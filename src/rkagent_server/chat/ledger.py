@@ -1,0 +1,47 @@
+"""One request's accounts: its usage, and what the metrics and the log are told."""
+
+import logging
+import time
+
+from rkagent_server.chat.metrics import Metrics
+from rkagent_server.engine.backend import RunStats
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Usage
+
+logger = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self.usage = Usage()
+        self._arrived = time.monotonic()
+
+    def ran(self, stats: RunStats, started: float, first_token: float | None, thought: int) -> None:
+        """Add a run that has just ended. Only the first run's prompt counts as the request's."""
+        usage, ended = self.usage, time.monotonic()
+        if not usage.prompt_tokens:
+            usage.prompt_tokens, usage.cached_tokens = stats.prompt_tokens, stats.cached_tokens or 0
+            first_token = first_token or ended
+            usage.prompt_seconds, started = first_token - started, first_token
+            self.metrics.first_token.observe(first_token - self._arrived)
+        usage.completion_seconds += ended - started
+        usage.completion_tokens += stats.decoded_tokens
+        usage.reasoning_tokens += thought
+        usage.steered_tokens += max(0, stats.supplied_tokens - stats.splices)
+
+    def replied(self, reason: str) -> None:
+        usage = self.usage
+        self.metrics.count_usage(usage)
+        self.metrics.aborts.inc(reason == "aborted")
+        self.metrics.replies.labels(reason).inc()
+        logger.info(
+            "Reply: %s, %d prompt tokens (%d cached), %d decoded, %.2f s",
+            *(reason, usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens),
+            time.monotonic() - self._arrived,
+        )
+
+    def failed(self, error: ApiError) -> None:
+        self.metrics.replies.labels(error.code).inc()
+        # A bad output's message quotes the model, and so perhaps the user.
+        logger.warning("A request failed: %s", error if error.status >= 500 else error.code)

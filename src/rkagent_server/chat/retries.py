@@ -1,0 +1,39 @@
+"""What follows an attempt: the rest of a thought's turn, one retry, or an answer in words."""
+
+from dataclasses import replace
+
+from rkagent_server.chat.attempt import Attempt
+from rkagent_server.chat.outlet import Outlet
+from rkagent_server.chat.plan import Plan, Step
+from rkagent_server.values.conversation import Message
+from rkagent_server.values.errors import BadOutput
+
+# As a result and not as the user's words: told to correct itself, a small model calls whichever
+# tool is left, even when none fits.
+_RETRY = "Error, nothing was done: {problem}."
+_RETRY_REQUIRED = "That failed: {problem}. Reply again, corrected."
+_IN_WORDS = "(No tool can be used now: {problem}. Answer in plain words, and claim no new action.)"
+
+
+def next_step(
+    plan: Plan, step: Step, attempt: Attempt, outlet: Outlet, tokens_left: int
+) -> Step | None:
+    """The step to try next, or None when the reply stands. With none left, raise BadOutput."""
+    if outlet.closed:
+        return None
+    if attempt.unanswered:
+        return replace(step, thought=attempt.closed_thought)
+    problem = attempt.answer.problem
+    # With no tool to call, words followed by stray markup are a whole answer.
+    if problem is None or outlet.calls or (outlet.words and not plan.tools.callable):
+        return None
+    strict = plan.call_required or plan.reply_schema is not None
+    # A retry that fails too must leave tokens for the answer in words.
+    affordable = tokens_left > 2 * (plan.conversation.sampling.max_tokens - tokens_left)
+    if not step.extra and (strict or (plan.tools.callable and affordable)):
+        note = (_RETRY_REQUIRED if strict else _RETRY).format(problem=problem)
+        told = Message("user" if strict else "tool", note)
+        return Step((Message("assistant", attempt.answer.text), told))
+    if step.with_tools and not strict:
+        return Step((Message("user", _IN_WORDS.format(problem=problem)),), with_tools=False)
+    raise BadOutput(f"The model gave no usable reply, also when asked again: {problem}.")

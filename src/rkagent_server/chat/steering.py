@@ -1,0 +1,45 @@
+"""The one place that decides whether an attempt is steered, and how."""
+
+from dataclasses import dataclass
+
+from rkagent_server.calls.steering import CallSteering, ReplySteering, Steering
+from rkagent_server.chat.plan import Plan, Step
+from rkagent_server.engine.runner import Runner
+from rkagent_server.prompt.formats import Rendered
+from rkagent_server.values.conversation import Prompt
+
+# In prefilled tokens, by the cost model of docs/runtime.md: the thirteen decoded tokens that
+# steering saves in a usual call.
+STEERING_GAIN = 390
+
+
+@dataclass(frozen=True)
+class Steer:
+    rendered: Rendered
+    steering: Steering | None = None
+    start: str = ""  # what the prompt has already written of the answer
+    call_due: bool = False  # a call takes the place of the answer's first token
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.rendered.prompt
+
+
+def choose_steering(plan: Plan, step: Step, runner: Runner) -> Steer:
+    """A step's prompt, with the grammar that follows its reply, if one is needed or pays."""
+    rendered = plan.render(step)
+    if not plan.model.can_splice or step.thought is not None:
+        return Steer(rendered)
+    if plan.reply_schema is not None and not plan.tools.callable:
+        return Steer(rendered, ReplySteering(plan.reply_schema))
+    if not (step.with_tools and plan.tools.callable and rendered.style):
+        return Steer(rendered)
+    calls = CallSteering(plan.tools, rendered.style, after_result=plan.after_result)
+    if not plan.call_required:
+        pays = runner.tokens_lost_by_pause(rendered.prompt) < STEERING_GAIN
+        return Steer(rendered, calls if pays else None)
+    # A call must wait for the thought. In a retry, the begun turn may be what confused the model.
+    if plan.conversation.thinking or step.extra:
+        return Steer(rendered, calls, call_due=True)
+    start = calls.demand_call()
+    return Steer(plan.render(step, start), calls, start)

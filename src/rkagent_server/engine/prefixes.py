@@ -1,0 +1,154 @@
+"""Which prefix the runtime holds, and when one is worth saving or loading."""
+
+import hashlib
+import logging
+import os.path
+import time
+
+from rkagent_server.engine.backend import Backend, RunStats, Traits
+from rkagent_server.engine.snapshots import Snapshot, SnapshotStore
+from rkagent_server.engine.watchdog import Watchdog
+from rkagent_server.values.conversation import Prompt, Tokenizer
+from rkagent_server.values.errors import ApiError, RunError
+
+logger = logging.getLogger(__name__)
+
+LOAD_COST = 16  # of a snapshot, in prefilled tokens, by the cost model of docs/runtime.md
+_SHORTEST_PREFIX_BYTES = 256
+_PREFIXES_REMEMBERED = 256
+_PREFIXES_WANTED = 8
+# A client that puts the time in its system message must not wear out the eMMC.
+_BYTES_PER_HOUR = 2**30
+_SAVES_PER_HOUR = 60
+_RETRY_FAILED_SAVE_AFTER = 3600
+
+
+class PrefixCache:
+    """For the worker thread only. With no store, it just follows what the runtime holds."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        watchdog: Watchdog,
+        store: SnapshotStore | None,
+        fingerprint: str,
+        tokenizer: Tokenizer | None,
+    ) -> None:
+        self._backend, self._watchdog, self._store = backend, watchdog, store
+        self._fingerprint, self._tokenizer = fingerprint, tokenizer
+        self._resident = ""  # the text that the runtime can reuse
+        self._seen: dict[str, float] = {}  # each prefix, and the earliest time to save it
+        self._wanted: dict[str, Prompt] = {}
+        self._saves: list[tuple[float, int]] = []  # the time and size of each recent one
+
+    def begin_run(self, prompt: Prompt) -> int:
+        """Load a snapshot if that beats a prefill. Return how many characters will be reused."""
+        self._restore_if_cheaper(prompt)
+        shared, self._resident = self._shared_with(prompt), ""  # unknown, should the run fail
+        return shared
+
+    def end_run(self, prompt: Prompt, stats: RunStats, traits: Traits) -> None:
+        lost_in_resume = stats.splices and not traits.resume_keeps_prefix
+        if stats.prompt_kept and traits.reuses_prefix and not lost_in_resume:
+            self._resident = prompt.text
+        elif not stats.prompt_kept:
+            self._want(prompt.prefix)  # or the next request would pay for this one's abort
+
+    def note_request(self, prompt: Prompt) -> None:
+        """A prefix that two requests have used is worth a file."""
+        if prompt.prefix is None:
+            return
+        key = self._key(prompt.prefix)
+        if key in self._seen:
+            self._want(prompt.prefix)
+        self._seen[key] = self._seen.pop(key, 0.0)
+        if len(self._seen) > _PREFIXES_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+
+    def preload(self, prompt: Prompt) -> bool:
+        """Save and load a prompt's prefix now. False if it has no snapshot even so."""
+        self._want(prompt.prefix)
+        self.save_one()
+        with self._watchdog.watching(self._backend.abort, prompt.longest):
+            self._restore_if_cheaper(prompt)
+        return self.saved(prompt) is not None
+
+    @property
+    def wants_to_save(self) -> bool:
+        return bool(self._wanted)
+
+    def save_one(self) -> None:
+        """Save one wanted prefix. A failure costs time and nothing else."""
+        if not self._wanted or self._store is None:
+            return
+        key, prefix = self._wanted.popitem()
+        now = time.monotonic()
+        self._saves = [(when, size) for when, size in self._saves if now - when < 3600]
+        written = sum(size for _, size in self._saves)
+        if len(self._saves) >= _SAVES_PER_HOUR or written >= _BYTES_PER_HOUR:
+            return
+        self._resident = ""
+        try:
+            with self._watchdog.watching(self._backend.abort, prefix.longest):
+                snapshot = self._store.save(key, lambda path: self._backend.save(prefix, path))
+        except (ApiError, OSError) as error:
+            logger.warning("A prefix could not be saved: %s", error)
+            self._seen[key] = now + _RETRY_FAILED_SAVE_AFTER
+            self._saves.append((now, _BYTES_PER_HOUR // 8))  # what it wrote is unknown
+            return
+        self._saves.append((now, snapshot.size))
+        logger.info("Saved a prefix of %d tokens (%d KiB)", snapshot.tokens, snapshot.size // 1024)
+        # On 1.2 the saving run ends in an abort. Loading now spares the next request the wait.
+        with self._watchdog.watching(self._backend.abort, prefix.longest):
+            self._restore(prefix, snapshot)
+
+    def saved(self, prompt: Prompt) -> Snapshot | None:
+        if self._store is None or prompt.prefix is None:
+            return None
+        return self._store.get(self._key(prompt.prefix))
+
+    def count_reused(self, prompt: Prompt, shared: int, prompt_tokens: int) -> int:
+        """The tokens in a prompt's first `shared` characters. With no tokenizer, an estimate."""
+        if self._tokenizer is not None:
+            return min(len(self._tokenizer.encode(prompt.text[:shared])), prompt_tokens)
+        known, known_length = 0, 0
+        if (snapshot := self.saved(prompt)) and prompt.prefix and shared >= len(prompt.prefix.text):
+            known, known_length = snapshot.tokens, len(prompt.prefix.text)
+        rest = len(prompt.text[known_length:].encode()) or 1
+        share = len(prompt.text[known_length:shared].encode()) / rest
+        return known + int((prompt_tokens - known) * share)
+
+    def _want(self, prefix: Prompt | None) -> None:
+        if self._store is None or prefix is None:
+            return
+        key = self._key(prefix)
+        if len(prefix.text.encode()) < _SHORTEST_PREFIX_BYTES or self._store.get(key):
+            return
+        if self._seen.get(key, 0.0) <= time.monotonic() and len(self._wanted) < _PREFIXES_WANTED:
+            self._wanted[key] = prefix
+
+    def _key(self, prefix: Prompt) -> str:
+        identity = f"{self._fingerprint}\0{prefix.ids or prefix.text}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+    def _shared_with(self, prompt: Prompt) -> int:
+        return len(os.path.commonprefix([self._resident, prompt.text]))  # noqa: RUF071
+
+    def _restore_if_cheaper(self, prompt: Prompt) -> None:
+        if prompt.prefix is not None and (snapshot := self.saved(prompt)):
+            missing = 1 - self._shared_with(prompt) / len(prompt.prefix.text)
+            if missing * snapshot.tokens > LOAD_COST and not self._restore(prompt.prefix, snapshot):
+                self._want(prompt.prefix)
+
+    def _restore(self, prefix: Prompt, snapshot: Snapshot) -> bool:
+        assert self._store is not None
+        try:
+            with self._store.opened(snapshot) as path:
+                self._resident = ""
+                self._backend.restore(path)
+        except (RunError, OSError) as error:
+            logger.warning("Discarding the snapshot %s: %s", snapshot.path.name, error)
+            self._store.discard(self._key(prefix))
+            return False
+        self._resident = prefix.text
+        return True

@@ -1,0 +1,27 @@
+"""What a load gives."""
+
+from dataclasses import dataclass
+
+from rkagent_server.engine.backend import ModelInfo, Splice
+from rkagent_server.engine.runner import Runner
+from rkagent_server.prompt.formats import ChatFormat
+
+
+@dataclass(frozen=True)
+class ModelProfile:
+    """All that is needed to plan a request. It holds no weights, and any thread may use it."""
+
+    info: ModelInfo
+    format: ChatFormat
+    can_splice: bool  # a run can be paused, and given text in place of its last token
+    splice_ids: bool
+
+    def splice(self, text: str) -> Splice:
+        tokenizer = self.format.tokenizer if self.splice_ids else None
+        return Splice(text, tuple(tokenizer.encode(text)) if tokenizer else None)
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    profile: ModelProfile
+    runner: Runner  # for the worker thread only

@@ -1,0 +1,29 @@
+"""POST /v1/chat/completions and POST /v1/responses."""
+
+from rkagent_server.routes.openai.chat_encoder import ChatEncoder
+from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.errors import error_response
+from rkagent_server.routes.openai.responses_encoder import ResponsesEncoder
+from rkagent_server.routes.openai.responses_request import ResponsesRequest
+from rkagent_server.routes.openai.wire import Defaults
+from rkagent_server.routes.protocol import Asked, Endpoint
+from rkagent_server.values.conversation import Json
+
+
+def chat_endpoint(model: str, defaults: Defaults) -> Endpoint:
+    def read(data: Json) -> Asked:
+        wire = ChatRequest.read(data)
+        usage = bool(wire.stream_options and wire.stream_options.include_usage)
+        return Asked(wire.conversation(defaults), ChatEncoder(model, usage), wire.stream)
+
+    return Endpoint("/chat/completions", "chat", read, lambda error, _: error_response(error))
+
+
+def responses_endpoint(model: str, defaults: Defaults) -> Endpoint:
+    def read(data: Json) -> Asked:
+        wire = ResponsesRequest.read(data)
+        conversation = wire.conversation(defaults)
+        encoder = ResponsesEncoder(model, conversation, wire.instructions)
+        return Asked(conversation, encoder, wire.stream)
+
+    return Endpoint("/responses", "responses", read, lambda error, _: error_response(error))

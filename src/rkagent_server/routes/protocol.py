@@ -1,0 +1,40 @@
+"""What a protocol supplies, so that the transport knows nothing of its shapes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from starlette.responses import Response
+
+from rkagent_server.values.conversation import Conversation, Json
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.events import Event
+
+
+class Encoder(Protocol):
+    """Writes one reply's events: all at once with `fold`, or else as a stream of `media_type`."""
+
+    media_type: str
+
+    def start(self) -> Iterator[bytes]: ...
+    def encode(self, event: Event) -> Iterator[bytes]: ...
+    def keep_alive(self) -> Iterator[bytes]: ...
+    def fail(self, error: ApiError) -> Iterator[bytes]: ...
+    def fold(self, events: list[Event]) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Asked:
+    conversation: Conversation
+    encoder: Encoder
+    stream: bool
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A route that makes the model reply."""
+
+    path: str
+    name: str  # in the metrics
+    read: Callable[[Json], Asked]
+    refuse: Callable[[ApiError, bool], Response]  # also told whether a stream was asked for
