@@ -137,7 +137,7 @@ def usage(subject: Subject) -> Finding:
 
 
 def token_limit(subject: Subject) -> Finding:
-    if subject.abi == "1.2":
+    if not subject.features.limit_per_run:
         return skipped("On 1.2, sampling and the limit are fixed at the load.")
     subject.baseline(counting(5))
     delivered = len(subject.run(counting(5), sampling=Sampling(max_tokens=3)).ids)

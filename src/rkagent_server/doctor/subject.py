@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import Runtime
 from rkagent_server.rkllm.log import LogSource, explain_failure
@@ -65,7 +66,7 @@ class Subject:
         folder: Path,
     ) -> None:
         """Load the model. A run ends after `longest` tokens, and cache files go in `folder`."""
-        self.abi = runtime.abi
+        self.features = FEATURES[runtime.abi]
         self.log = log
         self.cache_file = folder / "probe.cache"
         self.cache_file.unlink(missing_ok=True)
