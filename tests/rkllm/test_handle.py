@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from rkagent_server.rkllm.causes import explain_failure, overflow
 from rkagent_server.rkllm.handle import cpu_mask
-from rkagent_server.rkllm.log import explain_failure, overflow
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError, RunError
 
@@ -52,19 +52,26 @@ def test_the_limit_on_open_files_is_raised(load):
 
 
 @pytest.mark.parametrize(
-    ("cause", "words"),
+    ("cause", "words", "lasting"),
     [
-        ("no_device", "video and render"),
-        ("wrong_soc", "another SoC"),
-        ("model_too_new", "Upgrade librkllmrt.so"),
-        ("no_memory", "not enough memory"),
-        ("open_files", "file descriptors"),
-        ("silent", "rkllm_init failed"),
+        ("no_device", "video and render", False),
+        ("wrong_soc", "another SoC", True),
+        ("model_too_new", "Upgrade librkllmrt.so", True),
+        ("no_memory", "not enough memory", False),
+        ("open_files", "file descriptors", False),
+        ("silent", "rkllm_init failed", False),
     ],
 )
-def test_a_failed_load_names_its_cause(load, cause, words):
-    with pytest.raises(LoadError, match=words):
+def test_a_failed_load_names_its_cause_and_whether_it_can_pass(load, cause, words, lasting):
+    with pytest.raises(LoadError, match=words) as failure:
         load(init_failure=cause)
+    assert failure.value.lasting is lasting
+
+
+def test_a_rejected_model_is_closed_though_init_returned_0(simulator, load):
+    with pytest.raises(LoadError, match="another SoC"):
+        load(init_failure="wrong_soc", init_seems_fine=True)
+    assert [event["call"] for event in simulator.events()] == ["init", "destroy"]
 
 
 def test_a_model_with_a_small_context_is_loaded_again_with_it(simulator, load):
@@ -73,9 +80,9 @@ def test_a_model_with_a_small_context_is_loaded_again_with_it(simulator, load):
 
 
 def test_the_load_log_explains_a_load_that_only_seemed_to_work(load):
-    handle = load(init_failure="wrong_soc", init_seems_fine=True)
+    handle = load(init_failure="no_memory", init_seems_fine=True)
     assert say(handle)[1].failed
-    assert "another SoC" in explain_failure(handle.load_log)
+    assert "not enough memory" in explain_failure(handle.load_log)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +100,9 @@ def test_what_is_no_model_never_reaches_the_library(simulator, load, content, wo
     simulator.model.unlink()
     if content is not None:
         simulator.model.write_bytes(content)
-    with pytest.raises(LoadError, match=words):
+    with pytest.raises(LoadError, match=words) as failure:
         load()
+    assert failure.value.lasting is (content is not None)
     assert simulator.events() == []
 
 

@@ -9,7 +9,8 @@ from logging.handlers import QueueHandler
 
 import pytest
 
-from rkagent_server.rkllm.log import KEPT_LINES, NativeLog, context_limit, explain_failure, overflow
+from rkagent_server.rkllm.causes import context_limit, explain_failure, overflow
+from rkagent_server.rkllm.log import KEPT_LINES, NativeLog
 
 printf = ctypes.CDLL(None).printf
 

@@ -5,7 +5,7 @@ import threading
 
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.doctor.subject import QUESTION, Subject, counting, looks_like_end
-from rkagent_server.rkllm.log import overflow
+from rkagent_server.rkllm.causes import overflow
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import RunError
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rkagent_server.rkllm.causes import explain_failure
 from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import Runtime
-from rkagent_server.rkllm.log import LogSource, explain_failure
+from rkagent_server.rkllm.log import LogSource
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import RunError
 

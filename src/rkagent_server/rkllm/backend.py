@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Traits
+from rkagent_server.rkllm.causes import explain_failure
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import find_library, identify
-from rkagent_server.rkllm.log import LogSource, explain_failure
+from rkagent_server.rkllm.log import LogSource
 from rkagent_server.rkllm.run import CONTEXT_MARGIN, Run, pauses_cleanly
 from rkagent_server.values.conversation import Prompt, RuntimeTurn, Sampling
 from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
@@ -46,6 +47,10 @@ class RkllmBackend:
 
     def load(self) -> ModelInfo:
         runtime = identify(find_library(self._library), self._runtime_version)
+        try:  # before the load, so that a failure leaves no handle open
+            file = self._model.stat()
+        except OSError as error:
+            raise LoadError(f"Cannot read the model {self._model}: {error.strerror}.") from None
         self._handle = handle = Handle(
             runtime,
             self._model,
@@ -54,10 +59,6 @@ class RkllmBackend:
             skip_special=self._skip_special,
             log=self._log,
         )
-        try:
-            file = self._model.stat()
-        except OSError as error:
-            raise LoadError(f"Cannot read {self._model}: {error.strerror}.") from None
         identity = (self._model.name, file.st_size, file.st_mtime_ns, runtime.version)
         complained = any(line.startswith("E ") for line in handle.load_log)
         return ModelInfo(

@@ -42,7 +42,8 @@ def parse(path: Path) -> cffi.FFI:
     except (ValueError, cffi.CDefError, cffi.FFIError) as error:
         reason = str(error).partition("\n")[0]
         raise LoadError(
-            f"{path} is not what scripts/generate_declarations.py makes of rkllm.h: {reason}"
+            f"{path} is not what scripts/generate_declarations.py makes of rkllm.h: {reason}",
+            lasting=True,
         ) from None
     return ffi
 

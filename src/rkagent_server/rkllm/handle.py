@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rkagent_server.rkllm.causes import context_limit, explain_failure, find_cause
 from rkagent_server.rkllm.declarations import declarations_for
 from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.library import Runtime, open_library
-from rkagent_server.rkllm.log import LogSource, context_limit, explain_failure
+from rkagent_server.rkllm.log import LogSource
 from rkagent_server.rkllm.model_file import check_model_file
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError, RunError
@@ -195,8 +196,13 @@ class Handle:
                 self.close()
             self.context = limit
             self._init(model, sampling, skip_special)
-        if self._handle is None:
-            raise LoadError(f"{model.name} did not load. {explain_failure(self.load_log)}")
+        cause = find_cause(self.load_log)
+        rejected = cause is not None and cause.lasting  # init can return 0 even so
+        if self._handle is None or rejected:
+            with suppress(RunError):
+                self.close()
+            reason = explain_failure(self.load_log)
+            raise LoadError(f"{model.name} did not load. {reason}", lasting=rejected)
 
     def _init(self, model: Path, sampling: Sampling, skip_special: bool) -> None:
         ffi = self._ffi

@@ -58,7 +58,9 @@ def inspect(path: Path) -> tuple[Elf, str | None]:
     except OSError as error:
         raise LoadError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
-        raise LoadError(f"Cannot load {path}: {error}. Download {WHERE_TO_GET} again.") from None
+        raise LoadError(
+            f"Cannot load {path}: {error}. Download {WHERE_TO_GET} again.", lasting=True
+        ) from None
 
 
 def identify(path: Path, override: str | None) -> Runtime:
@@ -67,12 +69,14 @@ def identify(path: Path, override: str | None) -> Runtime:
     if ANDROID_LIBRARIES.intersection(elf.needed):
         raise LoadError(
             f"{path} is the Android build, which a glibc process cannot load. "
-            f"Use the Linux build, on Android too: {WHERE_TO_GET}."
+            f"Use the Linux build, on Android too: {WHERE_TO_GET}.",
+            lasting=True,
         )
     if elf.machine != platform.machine():
         raise LoadError(
             f"{path} is built for {elf.machine}, and this machine is {platform.machine()}. "
-            f"A board needs a 64-bit system and {WHERE_TO_GET}. Elsewhere, serve a GGUF model."
+            f"A board needs a 64-bit system and {WHERE_TO_GET}. Elsewhere, serve a GGUF model.",
+            lasting=True,
         )
     if override and override.endswith(".h"):
         return Runtime(path, stated or "unknown", abi_of(parse(Path(override))), Path(override))
@@ -80,7 +84,8 @@ def identify(path: Path, override: str | None) -> Runtime:
     if version is None:
         raise LoadError(
             f"{path} states no RKLLM version. If it is {NAME} 1.2.1 or later, "
-            "give its version with --runtime-version."
+            "give its version with --runtime-version.",
+            lasting=True,
         )
     return Runtime(path, version, _abi(path, version))
 
@@ -99,7 +104,7 @@ def open_library(ffi: Any, path: Path) -> Any:
 def _abi(path: Path, version: str) -> Abi:
     match = VERSION.fullmatch(version)
     if match is None:
-        raise LoadError(f"The runtime version {version!r} is not of the form 1.2.3.")
+        raise LoadError(f"The runtime version {version!r} is not of the form 1.2.3.", lasting=True)
     series, patch, suffix = (int(match[1]), int(match[2])), match[3], match[4]
     if series == (1, 3):
         return "1.3"
@@ -109,10 +114,12 @@ def _abi(path: Path, version: str) -> Abi:
     if (*series, int(patch or 0)) <= (1, 2, 1):
         raise LoadError(
             f"{path} is version {version}, and 1.2.1 is the oldest that works here. Replace it "
-            f"with {WHERE_TO_GET}: older model files generally load on a newer runtime."
+            f"with {WHERE_TO_GET}: older model files generally load on a newer runtime.",
+            lasting=True,
         )
     raise LoadError(
         f"{path} is version {version}, whose interface is unknown here (known: 1.2.1 to 1.2.3, "
         "and 1.3.x). If its rkllm.h matches one of those, say which with --runtime-version. "
-        "Otherwise see 'A new SDK' in docs/runtime.md."
+        "Otherwise see 'A new SDK' in docs/runtime.md.",
+        lasting=True,
     )

@@ -9,10 +9,11 @@ import select
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Protocol, Self
+
+from rkagent_server.rkllm.causes import TAGGED, find_cause, overflow
 
 logger = logging.getLogger("rkllm")
 
@@ -22,56 +23,8 @@ LONGEST_LINE = 1000
 PIPE_BYTES = 1 << 20
 LINE_BUFFERED = 1
 LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
-TAGGED = re.compile(r"([IWE]) (?:rkllm|RKNN): *(?:\[[\d:.]+\] *)?(.*)", re.IGNORECASE)
 PROMPT_ECHO = re.compile(r"\b(?:prompt|input)(?:[ _]text)?\s*[:=](?!\s*\d+ tokens)", re.IGNORECASE)
 CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f]")
-
-# The first match wins: running out of files, for one, is also reported as running out of memory.
-CAUSES = (
-    (
-        r"too many open files",
-        "The process ran out of file descriptors. Raise its hard limit (ulimit -Hn, LimitNOFILE).",
-    ),
-    (
-        r"open.*(rknpu|rknn|npu) (module|device)|insmod|device is not available|no (npu )?device",
-        "The NPU cannot be opened: its driver is missing, or this user is not in the groups "
-        "video and render. `rkagent doctor` tells which.",
-    ),
-    (
-        r"platform.*(not match|mismatch)|(not match|mismatch).*platform",
-        "The model was converted for another SoC. Get the file for this one.",
-    ),
-    (
-        r"platform is unknown|query platform error",
-        "The runtime does not recognise this SoC. In a container, it needs /proc/device-tree.",
-    ),
-    (
-        r"version is (lower|older) than|(update|upgrade) (the )?(rkllm.)?runtime|model.*too new",
-        "The model is newer than the runtime. Upgrade librkllmrt.so.",
-    ),
-    (
-        r"model version is too old",
-        "The model is too old for this runtime. Convert it again with a newer toolkit.",
-    ),
-    (
-        r"max_context.*(less than|exceed|larger than|greater than).*limit",
-        "The context is larger than the model was converted for. Lower --context.",
-    ),
-    (
-        r"(malloc|allocate).*(memory|handle)|out of memory|bad_alloc",
-        "There is not enough memory for the NPU. Stop other programs, lower --context, "
-        "or use a smaller model.",
-    ),
-    (
-        r"enabled cpus.*(must|count)",
-        "The runtime refused the choice of CPUs. Check that all cores are online.",
-    ),
-    (
-        r"invalid magic|invalid (rkllm )?model|load model file error|failed to load model",
-        "The model file is damaged, or newer than the runtime. Check its hash, then upgrade "
-        "librkllmrt.so.",
-    ),
-)
 
 
 class LogSource(Protocol):
@@ -177,7 +130,7 @@ class NativeLog:
                 line = self._unlogged.popleft()
                 if tagged := TAGGED.match(line):
                     logger.log(LEVELS[tagged[1].upper()], "%s", tagged[2])
-                elif _cause([line]) or overflow([line]):
+                elif find_cause([line]) or overflow([line]):
                     logger.error("%s", line)
 
 
@@ -199,52 +152,3 @@ def clean_line(raw: bytes) -> str:
     """Make a line safe to show. One that quotes a prompt comes back empty."""
     line = CONTROL.sub("", raw[:LONGEST_LINE].decode(errors="replace")).strip()
     return "" if PROMPT_ECHO.search(line) and not overflow([line]) else line
-
-
-def explain_failure(lines: Sequence[str]) -> str:
-    """Name the cause and its fix where they are known, and quote the library."""
-    if cause := _cause(lines):
-        return cause
-    complaints = [line for line in lines if re.search(r"^E |error|fail", line, re.IGNORECASE)]
-    if not complaints:
-        return "The runtime gave no reason."
-    return "The runtime said: " + "; ".join(_message(line) for line in complaints[-3:])
-
-
-def context_limit(lines: Sequence[str]) -> int | None:
-    """The context that the model was converted for."""
-    for line in reversed(lines):
-        if match := re.search(r"context[ _]limit(?: is| of)?[\s:=\[(]+(\d+)", line, re.IGNORECASE):
-            return int(match[1]) or None
-    return None
-
-
-def overflow(lines: Sequence[str]) -> tuple[int, int] | None:
-    """The prompt's length and the limit, if a prompt was refused as too long."""
-    for line in reversed(lines):
-        message = _message(line).lower()
-        # "gather" is the library's own spelling.
-        if (
-            re.search(r"prompt|input", message)
-            and re.search(r"context|limit|max", message)
-            and re.search(r"(gather|greater|longer|larger|more) than|exceed|too long", message)
-        ):
-            numbers = [int(digits) for digits in re.findall(r"(?<![\w-])\d+", message)]
-            if len(numbers) >= 2:
-                return max(numbers[:2]), min(numbers[:2])
-    return None
-
-
-def _cause(lines: Sequence[str]) -> str | None:
-    # An "I" line holds the model's path, in which any word may stand.
-    complaints = [line for line in lines if not line.startswith("I ")]
-    for pattern, cause in CAUSES:
-        for line in complaints:
-            if re.search(pattern, line, re.IGNORECASE):
-                return f"{cause} The runtime said: {_message(line)}"
-    return None
-
-
-def _message(line: str) -> str:
-    tagged = TAGGED.match(line)
-    return tagged[2] if tagged else line

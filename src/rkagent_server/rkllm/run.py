@@ -7,8 +7,9 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Traits
+from rkagent_server.rkllm.causes import explain_failure, overflow
 from rkagent_server.rkllm.handle import Handle, RunResult
-from rkagent_server.rkllm.log import LogSource, explain_failure, overflow
+from rkagent_server.rkllm.log import LogSource
 from rkagent_server.values.conversation import Prompt, Sampling
 from rkagent_server.values.errors import ContextOverflow, RunError
 

@@ -2,7 +2,14 @@
 
 
 class LoadError(Exception):
-    """The model cannot be served. The message names the cause and, where known, the fix."""
+    """The model cannot be served. The message names the cause and, where known, the fix.
+
+    It is `lasting` if waiting cannot cure it while the files stay the same.
+    """
+
+    def __init__(self, message: str, *, lasting: bool = False) -> None:
+        super().__init__(message)
+        self.lasting = lasting
 
 
 class ApiError(Exception):
