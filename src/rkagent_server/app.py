@@ -2,7 +2,6 @@
 
 import logging
 import math
-from pathlib import Path
 
 from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.options import ChatOptions
@@ -13,19 +12,14 @@ from rkagent_server.host import systemd
 from rkagent_server.host.thermal import read_temperature
 from rkagent_server.models.loaded import LoadedModel
 from rkagent_server.models.spec import ModelSpec
-from rkagent_server.routes.access import Access, host_name
-from rkagent_server.routes.body import parse_body
 from rkagent_server.routes.generation import GenerationRoutes
 from rkagent_server.routes.openai.endpoints import chat_endpoint, responses_endpoint
 from rkagent_server.routes.openai.text_mode import in_text_mode
-from rkagent_server.routes.openai.wire import Defaults
-from rkagent_server.routes.protocol import Endpoint
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.routes.table import build_app
 from rkagent_server.settings import Settings
-from rkagent_server.values.conversation import Conversation
+from rkagent_server.settings_checks import read_access, read_preload, request_defaults
 from rkagent_server.values.errors import ApiError
-from rkagent_server.values.textfiles import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +33,11 @@ class Daemon:
         spec = ModelSpec.of(settings)
         self.name = spec.name
         as_text = settings.tool_calls == "text"
-        defaults = Defaults(settings.sampling, settings.top_k is not None, settings.thinking)
+        defaults = request_defaults(settings)
         chat = chat_endpoint(self.name, defaults)
         endpoints = in_text_mode(chat) if as_text else chat, responses_endpoint(self.name, defaults)
-        access = _access(settings, on_loopback)
-        self._preload = _read_preload(settings.preload, chat) if settings.preload else None
+        access = read_access(settings, on_loopback)
+        self._preload = read_preload(settings)
         self.engine = Engine(
             self._load,
             spec,
@@ -108,36 +102,3 @@ class Daemon:
         metrics.gauge("cooling", "1 while runs wait for the chip to cool", lambda: engine.cooling)
         metrics.gauge("temperature_celsius", "The NPU's or the SoC's; NaN if unknown", temperature)
         return metrics
-
-
-def _access(settings: Settings, on_loopback: bool) -> Access:
-    key = _api_key(settings)
-    if key is None and not on_loopback and not settings.allow_unauthenticated:
-        raise ValueError(
-            "listening beyond loopback needs --api-key or --api-key-file, or "
-            "--allow-unauthenticated if anyone on the network may use the model"
-        )
-    hosts = {host_name(host) for host in settings.allowed_host}
-    origins = [origin.rstrip("/").lower() for origin in settings.cors_origin]
-    if odd := next((o for o in origins if "://" not in o and o not in ("*", "null")), None):
-        raise ValueError(f"--cors-origin {odd} needs its scheme, as in http://{odd}")
-    return Access(key, on_loopback, hosts, origins)
-
-
-def _api_key(settings: Settings) -> str | None:
-    key, origin = settings.api_key, "--api-key"
-    if key is None and (path := settings.api_key_file or systemd.credential("api-key")):
-        try:
-            key, origin = read_text(path), f"the API key file {path}"
-        except ValueError as error:
-            raise ValueError(f"the API key file cannot be read: {error}") from None
-    if key is not None and not (key.strip() and key.strip().isprintable()):
-        raise ValueError(f"{origin} must be one line, and not an empty one")
-    return key and key.strip()
-
-
-def _read_preload(path: Path, chat: Endpoint) -> Conversation:
-    try:
-        return chat.read(parse_body(path.read_bytes())).conversation
-    except (OSError, ApiError) as error:
-        raise ValueError(f"--preload {path}: {error}") from None

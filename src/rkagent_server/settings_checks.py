@@ -1,0 +1,61 @@
+"""Settings that can only be judged by reading a file, or beside other settings.
+
+Each fault is a ValueError that names the setting. The daemon refuses to start on one, and
+`rkagent doctor` reports it.
+"""
+
+from rkagent_server.host import systemd
+from rkagent_server.routes.access import Access, host_name, is_loopback
+from rkagent_server.routes.body import parse_body
+from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.wire import Defaults
+from rkagent_server.settings import Settings
+from rkagent_server.values.conversation import Conversation
+from rkagent_server.values.errors import ApiError
+from rkagent_server.values.textfiles import read_text
+
+
+def check_settings(settings: Settings) -> None:
+    """Make every check that the daemon makes at its start, without starting it."""
+    read_access(settings, is_loopback(settings.bind.strip("[]")))
+    read_preload(settings)
+
+
+def request_defaults(settings: Settings) -> Defaults:
+    return Defaults(settings.sampling, settings.top_k is not None, settings.thinking)
+
+
+def read_preload(settings: Settings) -> Conversation | None:
+    if settings.preload is None:
+        return None
+    try:
+        request = ChatRequest.read(parse_body(settings.preload.read_bytes()))
+        return request.conversation(request_defaults(settings))
+    except (OSError, ApiError) as error:
+        raise ValueError(f"--preload {settings.preload}: {error}") from None
+
+
+def read_access(settings: Settings, on_loopback: bool) -> Access:
+    key = _api_key(settings)
+    if key is None and not on_loopback and not settings.allow_unauthenticated:
+        raise ValueError(
+            "listening beyond loopback needs --api-key or --api-key-file, or "
+            "--allow-unauthenticated if anyone on the network may use the model"
+        )
+    hosts = {host_name(host) for host in settings.allowed_host}
+    origins = [origin.rstrip("/").lower() for origin in settings.cors_origin]
+    if odd := next((o for o in origins if "://" not in o and o not in ("*", "null")), None):
+        raise ValueError(f"--cors-origin {odd} needs its scheme, as in http://{odd}")
+    return Access(key, on_loopback, hosts, origins)
+
+
+def _api_key(settings: Settings) -> str | None:
+    key, origin = settings.api_key, "--api-key"
+    if key is None and (path := settings.api_key_file or systemd.credential("api-key")):
+        try:
+            key, origin = read_text(path), f"the API key file {path}"
+        except ValueError as error:
+            raise ValueError(f"the API key file cannot be read: {error}") from None
+    if key is not None and not (key.strip() and key.strip().isprintable()):
+        raise ValueError(f"{origin} must be one line, and not an empty one")
+    return key and key.strip()
