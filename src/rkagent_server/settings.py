@@ -40,8 +40,13 @@ def _expanded(path: Path) -> Path:
 
 
 Template = Literal[
-    "auto", "runtime", "qwen2", "qwen2.5", "qwen3", "qwen3-instruct", "qwen3.5", "deepseek-r1"
-]
+    "auto", "runtime", "deepseek-r1",
+    "qwen2", "qwen2.5", "qwen3", "qwen3-instruct", "qwen3.5",
+    "llama3", "llama3.1", "llama3.2",
+    "gemma2", "gemma3", "gemma3n", "gemma4", "gemma4-large",
+    "minicpm", "minicpm3", "minicpm4", "minicpm4.1", "minicpm5",
+    "phi3", "phi4", "phi4-mini",
+]  # fmt: skip
 File = Annotated[Path, AfterValidator(_expanded)]
 Names = Annotated[list[str], BeforeValidator(_items)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]

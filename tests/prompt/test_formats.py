@@ -142,7 +142,7 @@ def test_a_reasoning_model_with_one_string_tool_is_taught_the_short_form():
         ("Qwen3.5-0.8B.rkllm", "qwen3.5"),
         ("DeepSeek-R1-Distill-Qwen-1.5B.rkllm", "deepseek-r1"),
         ("gemma-4-E2B-it.rkllm", "gemma4"),
-        ("gemma-3-4b-it.rkllm", None),
+        ("gemma-3-4b-it.rkllm", "gemma3"),
         ("Qwen-3B.rkllm", None),
     ],
 )

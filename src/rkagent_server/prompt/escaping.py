@@ -19,7 +19,7 @@ _BRACKETED = r"<[^<>\n]{1,48}>|\[[^\[\]\s]{1,32}\]"
 _BARRED = re.compile(r"<[|｜]\S+>|<\S+[|｜]>")
 _KNOWN_CONTROLS = {
     *("<s>", "</s>", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"),
-    *("[INST]", "[/INST]", "<SYS>", "</SYS>"),
+    *("[INST]", "[/INST]", "<SYS>", "</SYS>", "<用户>", "<AI>"),
 }
 # Not all of these are tokens, yet each means something to the model.
 _TAGS = {*markers.ALL, "<tools>", "</tools>", "<tool>", "</tool>"}

@@ -34,12 +34,13 @@ def select_format(
     family = builtin.family_of(model.name, source.jinja) if template == "auto" else template
     description = f"the model's own template, from {origin}"
     if template != "auto" or not source.jinja:
-        if family is None or family not in builtin.NAMES:
-            return runtime_selection(family)
+        if family is None:
+            return runtime_selection(None)
         source = replace(builtin.builtin_source(family), tokenizer=source.tokenizer)
         description = f"the built-in {family} format"
     if input_kind == "tokens" and source.tokenizer is None:
         raise LoadError("--input tokens needs a tokenizer.json beside the model, or --tokenizer.")
+    family = _whatever_size(family)
     needs_ids = embedded is None and family in _WRONG_BUILT_IN_TOKENIZER
     send_ids = input_kind == "tokens" or (
         input_kind == "auto" and needs_ids and source.tokenizer is not None
@@ -50,6 +51,7 @@ def select_format(
 
 
 def runtime_selection(family: str | None) -> Selection:
+    family = _whatever_size(family)
     chat_format = RuntimeFormat(always_thinks=family == builtin.R1)
     return Selection(chat_format, family, _tokenizer_warning(family))
 
@@ -72,6 +74,11 @@ def _own_source(
     if embedded is not None:
         source = replace(embedded, jinja=source.jinja or embedded.jinja)
     return source, str(folder)
+
+
+def _whatever_size(family: str | None) -> str | None:
+    """Gemma 4's sizes differ in their prompts alone."""
+    return builtin.GEMMA4 if family == builtin.GEMMA4_LARGE else family
 
 
 def _tokenizer_warning(family: str | None) -> tuple[str, ...]:
