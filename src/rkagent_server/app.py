@@ -2,11 +2,13 @@
 
 import logging
 import math
+from collections.abc import Sequence
 
 from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.options import ChatOptions
 from rkagent_server.chat.repeats import RepeatCache
 from rkagent_server.engine.engine import Engine
+from rkagent_server.engine.residents import Residency
 from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.host import systemd
 from rkagent_server.host.thermal import read_temperature
@@ -32,6 +34,7 @@ class Daemon:
         self._settings = settings
         spec = ModelSpec.of(settings)
         self.name = spec.name
+        self._announced = ""
         as_text = settings.tool_calls == "text"
         defaults = request_defaults(settings)
         chat = chat_endpoint(self.name, defaults)
@@ -41,6 +44,7 @@ class Daemon:
         self.engine = Engine(
             self._load,
             spec,
+            Residency(),
             max_queue=settings.max_queue,
             stall_timeout=settings.stall_timeout,
             too_hot=self._too_hot,
@@ -60,7 +64,9 @@ class Daemon:
             endpoints, generation, StatusRoutes(self.engine, spec, metrics), access
         )
 
-    def _load(self, spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
+    def _load(
+        self, spec: ModelSpec, watchdog: Watchdog, others: Sequence[LoadedModel]
+    ) -> LoadedModel:
         # Imported here, on the worker thread, so that the port answers before they are.
         import rkagent_server.chat.job  # noqa: F401
         from rkagent_server.chat.plan import Plan
@@ -82,12 +88,17 @@ class Daemon:
         return temperature > (limit - COOLED_BY if self.engine.cooling else limit)
 
     def _announce(self) -> None:
-        engine = self.engine
-        if engine.status == "failed":
-            systemd.notify(f"STATUS=Failed to load {self.name}: {engine.error}")
-            return
-        line = "Waiting for the chip to cool" if engine.cooling else f"Ready: serving {self.name}"
-        logger.info("%s", line)
+        status, error = self.engine.models.state()
+        line = f"Ready: serving {self.name}"
+        if status == "failed":
+            line = f"Failed to load {self.name}: {error}"
+        elif status == "loading":
+            line = f"Loading {self.name} once its files are whole"
+        elif self.engine.cooling:
+            line = "Waiting for the chip to cool"
+        if line != self._announced and status != "failed":  # a failure is in the log already
+            logger.info("%s", line)
+        self._announced = line
         systemd.notify(f"STATUS={line}")
 
     def _metrics(self) -> Metrics:
@@ -96,7 +107,8 @@ class Daemon:
             return math.nan if degrees is None else degrees
 
         metrics, engine = Metrics(), self.engine
-        metrics.gauge("ready", "1 once the model is ready", lambda: engine.status == "ready")
+        state = engine.models.state
+        metrics.gauge("ready", "1 once the model is ready", lambda: state()[0] == "ready")
         metrics.gauge("busy", "1 while a request has the model", lambda: engine.busy)
         metrics.gauge("queued_requests", "Requests that are waiting", lambda: engine.queued)
         metrics.gauge("cooling", "1 while runs wait for the chip to cool", lambda: engine.cooling)

@@ -88,7 +88,7 @@ def serve(settings: Settings) -> None:
         logging.getLogger(talkative).setLevel(logging.WARNING)
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     _Server(daemon).run([listener])
-    if not daemon.engine.join(SECONDS_TO_CLOSE_MODEL) and daemon.engine.status == "ready":
+    if not daemon.engine.join(SECONDS_TO_CLOSE_MODEL):
         logger.warning("The runtime did not close in time")
 
 

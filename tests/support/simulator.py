@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import json
+import os
 import struct
 import subprocess
 import threading
@@ -150,6 +151,7 @@ class Simulator:
         self._control.mkdir(parents=True, exist_ok=True)
         self.model.parent.mkdir(parents=True, exist_ok=True)
         self.model.write_bytes(MODEL_MAGIC + bytes(4092))
+        os.utime(self.model, (1e9, 1e9))  # or the daemon would wait to see the copy end
         (self._control / "counters").write_bytes(bytes(4096))
         (self._control / "events").write_bytes(b"")
         self._lock = threading.RLock()

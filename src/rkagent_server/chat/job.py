@@ -30,19 +30,19 @@ class ChatJob:
     ) -> None:
         """`remember` gets the whole reply, if the client stayed for it."""
         self._conversation, self._options = conversation, options
-        self._ticket, self._ledger, self._remember = ticket, ledger, remember
-        self._planned: tuple[Plan, Outlet] | None = None
+        self._outlet, self._ledger, self._remember = Outlet(ticket), ledger, remember
+        self._plan: Plan | None = None
 
-    def plan(self, model: ModelProfile) -> tuple[Plan, Outlet]:
-        """Check, render and fit the request, once: before it is queued, if the model has loaded."""
-        if self._planned is None:
-            plan = Plan(self._conversation, model, self._options)
-            self._planned = plan, Outlet(plan, self._ticket)
-        return self._planned
+    def plan(self, model: ModelProfile) -> Plan:
+        """Check, render and fit the request: before it is queued, if its model is loaded."""
+        if self._plan is None or self._plan.model is not model:  # it may have been loaded anew
+            self._plan = Plan(self._conversation, model, self._options)
+            self._outlet.open(self._plan)
+        return self._plan
 
     def run(self, model: LoadedModel) -> Finish:
         """Give the reply, on the worker thread."""
-        plan, outlet = self.plan(model.profile)
+        plan, outlet = self.plan(model.profile), self._outlet
         model.runner.prefixes.note_request(plan.first.prompt)
         try:
             finish = Finish(self._try_steps(plan, outlet, model.runner), self._ledger.usage)
@@ -57,7 +57,7 @@ class ChatJob:
 
     def _try_steps(self, plan: Plan, outlet: Outlet, runner: Runner) -> FinishReason:
         step = Step()
-        while self._tokens_left > 0:
+        while self._tokens_left > 0 and not outlet.closed:
             try:
                 attempt, reason = self._attempt(plan, step, outlet, runner)
             except ContextOverflow as overflow:

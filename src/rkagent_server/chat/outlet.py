@@ -10,13 +10,18 @@ _BROKEN_TAG = "<tool_call\u200b>"
 
 
 class Outlet:
-    def __init__(self, plan: Plan, ticket: Ticket) -> None:
+    _plan: Plan
+
+    def __init__(self, ticket: Ticket) -> None:
         self.events: list[Event] = []
         self.words = ""
         self.calls = 0
-        self._plan, self._ticket = plan, ticket
+        self._ticket = ticket
         self._earlier = ""  # the words of earlier attempts, while this one may be repeating them
         self._echo = ""
+
+    def open(self, plan: Plan) -> None:
+        self._plan = plan
         if plan.surely_fits:
             self.accept()  # so a stream's headers need not wait in the queue
 

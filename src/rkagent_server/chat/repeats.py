@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from itertools import groupby
 
-from rkagent_server.engine.backend import ModelInfo
 from rkagent_server.engine.ticket import Ticket
+from rkagent_server.models.loaded import ModelProfile
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.values.conversation import Conversation
 from rkagent_server.values.events import Event, Finish, Reasoning, Text, Usage
@@ -21,15 +21,12 @@ class RepeatCache:
         self._lock = threading.Lock()
         self._replies: dict[bytes, tuple[float, list[Event]]] = {}
 
-    def key(self, spec: ModelSpec, info: ModelInfo | None, asked: Conversation) -> bytes | None:
+    def key(self, spec: ModelSpec, model: ModelProfile, asked: Conversation) -> bytes | None:
         """What identifies a request, or None if its reply could differ from run to run."""
-        if info is None:  # until the load, nobody knows whether a request's sampling is heeded
-            greedy = asked.sampling.greedy and spec.sampling.greedy
-        else:
-            greedy = (asked if info.per_request_sampling else spec).sampling.greedy
-        if not (self._size and greedy):
+        sampling = asked.sampling if model.info.per_request_sampling else spec.sampling
+        if not (self._size and sampling.greedy):
             return None
-        return hashlib.sha256(ascii((spec, asked)).encode()).digest()
+        return hashlib.sha256(ascii((spec, model.loaded_at, asked)).encode()).digest()
 
     def replay(self, key: bytes) -> Ticket | None:
         """A ticket that already holds the whole reply, if it is remembered."""

@@ -1,13 +1,13 @@
-"""The queue, and the one worker thread that gives out the NPU's time."""
+"""The queue, and the one worker thread that gives out the NPU's time to all models."""
 
 import logging
 import threading
-from collections import deque
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Generic
 
-from rkagent_server.engine.runner import Runner
+from rkagent_server.engine.residents import Model, Residency, Residents, Spec
 from rkagent_server.engine.ticket import Ticket
 from rkagent_server.engine.watchdog import STALLED, Watchdog
 from rkagent_server.values.errors import ApiError, Busy, LoadError, RunError, Unavailable
@@ -15,55 +15,50 @@ from rkagent_server.values.events import Finish
 
 logger = logging.getLogger(__name__)
 
-Status = Literal["loading", "ready", "failed"]
-
 IDLE_DELAY = 0.5  # a follow-up request usually comes sooner, and must not wait behind a save
 # A run whose client has left stops at its next token, with the cache intact. Only one that has
 # delivered none by then gets the native abort, after which the cache cannot be trusted.
 ABORT_GRACE = 0.5
-COOLING_POLL = 1.0
+POLL = 1.0  # for the models' files and the chip's temperature
+# A switch of models costs seconds. So requests for a loaded model may pass one that needs a
+# switch, this many times, and the worker waits a moment for such a request before it switches.
+MOST_PASSED = 8
+LINGER = 0.25
 
 
-class Runnable(Protocol):
-    @property
-    def runner(self) -> Runner: ...
-
-
-Spec = TypeVar("Spec", bound=Hashable)
-Model = TypeVar("Model", bound=Runnable)
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Entry(Generic[Spec, Model]):
     spec: Spec
     job: Callable[[Model], Finish]
     ticket: Ticket
+    keep_seconds: float | None
+    passed: int = 0
 
 
 class Engine(Generic[Spec, Model]):
     def __init__(
         self,
-        load: Callable[[Spec, Watchdog], Model],
-        spec: Spec,
+        load: Callable[[Spec, Watchdog, Sequence[Model]], Model],
+        default: Spec | None,
+        residency: Residency,
         *,
         max_queue: int,
         stall_timeout: float,
-        too_hot: Callable[[], bool] = lambda: False,
-        on_status: Callable[[], None] = lambda: None,
+        too_hot: Callable[[], bool],
+        on_status: Callable[[], None],
     ) -> None:
-        self.status: Status = "loading"
-        self.error: str | None = None
         self.cooling = False
-        self.models: dict[Spec, Model] = {}  # those that are loaded
-        self._load, self._spec = load, spec
-        self._max_queue = max_queue
-        self._too_hot = too_hot
-        self._on_status = on_status
-        self._changed = threading.Condition()
-        self._queue: deque[_Entry[Spec, Model]] = deque()
-        self._running: _Entry[Spec, Model] | None = None
-        self._stopping = False
         self._watchdog = Watchdog(stall_timeout, self._report_stall)
+        self.models: Residents[Spec, Model] = Residents(
+            lambda spec, others: load(spec, self._watchdog, others), default, residency, on_status
+        )
+        self._max_queue, self._too_hot, self._on_status = max_queue, too_hot, on_status
+        self._lock = threading.Lock()
+        self._news = threading.Event()
+        self._queue: list[_Entry[Spec, Model]] = []
+        self._running: _Entry[Spec, Model] | None = None
+        self._last_ended = 0.0
+        self._stopping = False
         self._worker = threading.Thread(target=self._work, name="worker", daemon=True)
 
     @property
@@ -76,48 +71,68 @@ class Engine(Generic[Spec, Model]):
 
     @property
     def making_progress(self) -> bool:
-        return self._watchdog.healthy and (self.status != "ready" or self._worker.is_alive())
+        return self._watchdog.healthy and self._worker.is_alive()
 
     def start(self) -> None:
         self._worker.start()
 
     def new_ticket(self) -> Ticket:
         """Begin a request, on the event loop. It is refused here if it could not be queued."""
-        with self._changed:
+        with self._lock:
             self._require_room()
         return Ticket(self._withdraw)
 
-    def submit(self, spec: Spec, job: Callable[[Model], Finish], ticket: Ticket) -> None:
+    def submit(
+        self,
+        spec: Spec,
+        job: Callable[[Model], Finish],
+        ticket: Ticket,
+        keep_seconds: float | None = None,
+    ) -> None:
         """Queue a job for the worker thread. It must stop once its ticket is closed."""
-        with self._changed:
+        with self._lock:
             self._require_room()
-            self._queue.append(_Entry(spec, job, ticket))
-            self._changed.notify()
+            self._queue.append(_Entry(spec, job, ticket, keep_seconds))
+        self._news.set()
 
     def stop(self) -> None:
-        """Give every waiting and running job an error, and let the worker close the model."""
-        with self._changed:
-            self._stopping = True
-            self._refuse_all()
-            self._changed.notify()
+        """Give every waiting and running job an error, and let the worker close the models."""
+        self._stopping = True
+        self._refuse_all()
+        self._news.set()
         self._watchdog.abort_within(0)
 
     def join(self, timeout: float) -> bool:
-        """Wait for the model to close. False if the runtime hangs, as its destroy is said to."""
-        if self.status != "loading":  # a load cannot be interrupted, and has nothing to save
-            self._worker.join(timeout)
+        """Wait for the models to close. False if the runtime hangs, as its destroy is said to."""
+        if self.models.loading:  # a load cannot be interrupted, and has nothing to save
+            return True
+        self._worker.join(timeout)
         return not self._worker.is_alive()
 
+    def _refusal(self) -> Unavailable | None:
+        if self._stopping:
+            return Unavailable("The daemon is shutting down.", code="shutting_down")
+        _, error = self.models.state()
+        return None if error is None or self.models.policy.on_demand else _load_failed(error)
+
     def _require_room(self) -> None:
-        if self._stopping or self.status == "failed":
-            raise self._unavailable()
-        starts_now = self.status == "ready" and not self.busy and not self.cooling
+        if refusal := self._refusal():
+            raise refusal
+        starts_now = not (self.busy or self.cooling or self.models.state()[0] == "loading")
         if len(self._queue) >= self._max_queue + starts_now:
             raise Busy(f"The model is busy, and the queue of {self._max_queue} is full.")
 
+    def _refuse_all(self) -> None:
+        """Empty the queue, if no request can be served."""
+        with self._lock:
+            if refusal := self._refusal():
+                for entry in [*self._queue, *filter(None, [self._running])]:
+                    entry.ticket.put(refusal)
+                self._queue = []
+
     def _withdraw(self, ticket: Ticket) -> None:
-        with self._changed:
-            self._queue = deque(entry for entry in self._queue if entry.ticket is not ticket)
+        with self._lock:
+            self._queue = [entry for entry in self._queue if entry.ticket is not ticket]
             if self._running is not None and self._running.ticket is ticket:
                 self._watchdog.abort_within(ABORT_GRACE)
 
@@ -125,71 +140,73 @@ class Engine(Generic[Spec, Model]):
         if entry := self._running:
             entry.ticket.put(RunError(STALLED, code="run_stalled"))
 
-    def _unavailable(self) -> Unavailable:
-        if self._stopping:
-            return Unavailable("The daemon is shutting down.", code="shutting_down")
-        return Unavailable(f"The model failed to load: {self.error}", code="model_load_failed")
-
-    def _refuse_all(self) -> None:
-        for entry in [*self._queue, *filter(None, [self._running])]:
-            entry.ticket.put(self._unavailable())
-        self._queue.clear()
-
     def _work(self) -> None:
-        self._load_model()
-        while self.models and not self._stopping:
-            prefixes = [model.runner.prefixes for model in self.models.values()]
-            unsaved = [cache for cache in prefixes if cache.wants_to_save]
+        while not self._stopping:
             try:
-                if entry := self._next(IDLE_DELAY if unsaved else None):
-                    self._run(entry)
-                elif unsaved and not self._stopping and not self.cooling:
-                    unsaved[0].save_one()
+                self._step()
             except Exception:
                 logger.exception("The worker failed between two runs")
-        for model in self.models.values():
-            model.runner.backend.close()
+                self._news.wait(POLL)
+        self.models.close()
 
-    def _load_model(self) -> None:
-        try:
-            self.models[self._spec] = self._load(self._spec, self._watchdog)
-        except LoadError as error:
-            self.error = str(error)
-            logger.error("The model failed to load: %s", error)
-        except Exception as error:
-            self.error = f"{type(error).__name__}: {error}"
-            logger.exception("The model failed to load")
-        with self._changed:
-            self.status = "ready" if self.models else "failed"
-            if not self.models:
-                self._refuse_all()
-        self._on_status()
+    def _step(self) -> None:
+        self._news.clear()
+        self.models.tend({entry.spec for entry in list(self._queue)})
+        self._refuse_all()
+        chores = (slot.model.idle_work() for slot in self.models.loaded() if slot.model)
+        chore = next(filter(None, chores), None)
+        if (self._queue or chore or self.cooling) and self._must_cool():
+            self._news.wait(POLL)
+        elif entry := self._take():
+            self._run(entry)
+        elif self._queue:
+            self._news.wait(LINGER)
+        elif not self._news.wait(IDLE_DELAY if chore else POLL) and chore:
+            chore()
 
-    def _next(self, idle_wait: float | None) -> _Entry[Spec, Model] | None:
-        """Wait for a job to start. None means time for idle work, or to look again."""
-        with self._changed:
-            if not self.cooling:
-                self._changed.wait_for(lambda: self._queue or self._stopping, idle_wait)
+    def _must_cool(self) -> bool:
         was_cooling, self.cooling = self.cooling, self._too_hot()
         if self.cooling != was_cooling:
             self._on_status()
-        with self._changed:
-            if self.cooling:
-                self._changed.wait_for(lambda: self._stopping, COOLING_POLL)
-            elif self._queue:
-                self._running = self._queue.popleft()
+        return self.cooling
+
+    def _take(self) -> _Entry[Spec, Model] | None:
+        """Take the job that runs next: the oldest, unless another spares a switch of models."""
+        ready = [entry for entry in list(self._queue) if self.models.can_serve(entry.spec)]
+        if not ready:
+            return None
+        chosen = ready[0]
+        if chosen.passed < MOST_PASSED and self.models.must_make_room(chosen.spec):
+            if cheap := next((e for e in ready if self.models.get(e.spec) is not None), None):
+                chosen = cheap
+            elif time.monotonic() < self._last_ended + LINGER:
+                return None
+        with self._lock:
+            if chosen in self._queue:  # its client may have left meanwhile
+                for entry in ready[: ready.index(chosen)]:
+                    entry.passed += 1
+                self._queue.remove(chosen)
+                self._running = chosen
             return self._running
 
     def _run(self, entry: _Entry[Spec, Model]) -> None:
         last: Finish | ApiError
         try:
-            last = entry.job(self.models[entry.spec])
+            last = entry.job(self.models.acquire(entry.spec))
+        except LoadError as error:
+            last = _load_failed(str(error))
         except ApiError as error:
             last = error
         except Exception:
             logger.exception("A request failed inside the daemon")
             last = ApiError("The daemon failed on this request. Its log has the details.")
+        self.models.release(entry.spec, entry.keep_seconds)
+        self._last_ended = time.monotonic()
         # The slot frees first, or a client that asks again at once could be told "busy".
-        with self._changed:
+        with self._lock:
             self._running = None
         entry.ticket.put(last)
+
+
+def _load_failed(cause: str) -> Unavailable:
+    return Unavailable(f"The model failed to load: {cause}", code="model_load_failed")

@@ -41,6 +41,11 @@ class Runner:
         saved = prompt.prefix.longest if prompt.prefix and self.prefixes.saved(prompt) else 0
         return prompt.longest - saved
 
+    def close(self) -> None:
+        """Free the weights, under the watchdog, since the runtime has been known to hang there."""
+        with self.watchdog.watching(self.backend.abort, 0):
+            self.backend.close()
+
     def preload(self, prompt: Prompt) -> None:
         """Bring a prompt's prefix into the runtime before any request needs it."""
         if not self.prefixes.preload(prompt):

@@ -1,6 +1,8 @@
 """What a load gives."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from rkagent_server.engine.backend import ModelInfo, Splice
 from rkagent_server.engine.runner import Runner
@@ -15,6 +17,7 @@ class ModelProfile:
     format: ChatFormat
     can_splice: bool  # a run can be paused, and given text in place of its last token
     splice_ids: bool
+    loaded_at: float = field(default_factory=time.monotonic)  # tells two loads of one spec apart
 
     def splice(self, text: str) -> Splice:
         tokenizer = self.format.tokenizer if self.splice_ids else None
@@ -25,3 +28,13 @@ class ModelProfile:
 class LoadedModel:
     profile: ModelProfile
     runner: Runner  # for the worker thread only
+
+    @property
+    def alive(self) -> bool:
+        return True
+
+    def idle_work(self) -> Callable[[], None] | None:
+        return self.runner.prefixes.save_one if self.runner.prefixes.wants_to_save else None
+
+    def close(self) -> None:
+        self.runner.close()

@@ -1,13 +1,19 @@
 """Which model to load, and how."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.errors import LoadError
 from rkagent_server.values.text import well_formed
+
+# What a model takes beside its weights, as measured on boards for models of about 2B.
+_BYTES_A_TOKEN = 120_000
+_BYTES_OF_RUNTIME = 300_000_000
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,40 @@ class ModelSpec:
 
     @property
     def path(self) -> Path:
-        return Path(self.source).expanduser()
+        return Path(os.path.expanduser(self.source))  # noqa: PTH111 (never raises)
 
     @property
     def name(self) -> str:
         """The name in replies. It is known before the load, so it is the same in all of them."""
         name = os.path.basename(os.path.abspath(self.source.removeprefix("hf:")))  # noqa: PTH100, PTH119
         return well_formed(name.removesuffix(".rkllm").removesuffix(".gguf"))
+
+    def files(self) -> list[Path]:
+        """The weights, then the places where a template or a tokenizer may appear."""
+        from rkagent_server.prompt.files import FILE_NAMES
+
+        folders = [self.path.with_suffix(""), self.path.parent] if self.path.name else []
+        if self.tokenizer is not None:
+            named = Path(os.path.expanduser(self.tokenizer))  # noqa: PTH111 (never raises)
+            folders = [named.parent if named.name in FILE_NAMES else named]
+        elif self.backend == "cpu":  # a GGUF file carries its own
+            folders = []
+        return [*self._weights(), *(folder / name for folder in folders for name in FILE_NAMES)]
+
+    def runtime_files(self) -> list[Path]:
+        from rkagent_server.rkllm.library import find_library
+
+        with suppress(LoadError):
+            return [find_library(self.library)] if self.backend == "rkllm" else []
+        return []
+
+    def memory(self) -> int:
+        size = 0
+        with suppress(OSError):
+            size = sum(path.stat().st_size for path in self._weights())
+        return size + self.context * _BYTES_A_TOKEN + _BYTES_OF_RUNTIME
+
+    def _weights(self) -> list[Path]:
+        if not os.path.isdir(self.path):  # noqa: PTH112 (never raises)
+            return [self.path]
+        return [*sorted(self.path.glob("*.safetensors")), self.path / "config.json"]

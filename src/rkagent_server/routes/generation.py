@@ -59,8 +59,9 @@ class GenerationRoutes:
 
     async def _submit(self, conversation: Conversation, may_repeat: bool) -> Ticket:
         ledger, model = Ledger(self.metrics), self.engine.models.get(self.spec)
-        info = model.profile.info if model else None
-        key = await off_loop(self.repeats.key, self.spec, info, conversation)
+        key = None
+        if model is not None:
+            key = await off_loop(self.repeats.key, self.spec, model.profile, conversation)
         if key and may_repeat and (replay := self.repeats.replay(key)):
             self.metrics.repeats.inc()
             return replay

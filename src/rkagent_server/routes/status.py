@@ -54,8 +54,8 @@ class StatusRoutes:
 
     def _health(self) -> Health:
         engine = self.engine
-        status = engine.status
-        model = engine.models[self.spec].profile if status == "ready" else None
+        (status, error), loaded = engine.models.state(), engine.models.get(self.spec)
+        model = loaded.profile if loaded else None
         return {
             "status": status,
             "ready": status == "ready",
@@ -64,7 +64,7 @@ class StatusRoutes:
             "cooling": engine.cooling,
             "model": self.spec.name,
             "backend": self.spec.backend,
-            "error": well_formed(engine.error or "") if status == "failed" else None,
+            "error": None if error is None else well_formed(error),
             "version": __version__,
             "runtime": model.info.runtime if model else None,
             "context": model.info.context if model else None,

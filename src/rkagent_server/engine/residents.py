@@ -1,0 +1,214 @@
+"""Which models are in memory: loading, trying again after a failure, and making room."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Literal, Protocol, TypeVar
+
+from rkagent_server.engine.filewatch import FileWatch
+from rkagent_server.values.errors import LoadError
+
+logger = logging.getLogger(__name__)
+
+Status = Literal["loading", "ready", "failed"]
+FIRST_RETRY, LONGEST_RETRY = 1.0, 60.0
+
+
+class Loadable(Protocol):
+    """A hashable description of a model."""
+
+    @property
+    def name(self) -> str: ...
+
+    def files(self) -> Sequence[Path]:
+        """The files that it is made of, the weights first."""
+
+    def runtime_files(self) -> Sequence[Path]:
+        """Other files whose change may cure a failed load."""
+
+    def memory(self) -> int:
+        """About how many bytes it takes once loaded."""
+
+
+class Loaded(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    def idle_work(self) -> Callable[[], None] | None:
+        """A piece of work that is worth doing while no request waits."""
+
+    def close(self) -> None: ...
+
+
+Spec = TypeVar("Spec", bound=Loadable)
+Model = TypeVar("Model", bound=Loaded)
+
+
+@dataclass(frozen=True)
+class Residency:
+    """How models may come and go."""
+
+    on_demand: bool = False  # a request loads its model, even right after a failure
+    memory: float = math.inf  # bytes for all together. One model is loaded whatever it takes
+    idle_seconds: float = math.inf
+
+
+@dataclass(eq=False)
+class Slot(Generic[Spec, Model]):
+    spec: Spec
+    wanted: bool = False  # it is loaded without waiting for a request
+    model: Model | None = None
+    error: str | None = None
+    memory: int = 0
+    used: float = 0.0
+    expires: float = math.inf
+    retry_at: float = 0.0
+    backoff: float = FIRST_RETRY
+    files: FileWatch | None = None
+    runtime_files: FileWatch | None = None  # watched only after a failure
+
+
+class Residents(Generic[Spec, Model]):
+    """Any thread may look. Only the worker thread loads and unloads."""
+
+    def __init__(
+        self,
+        load: Callable[[Spec, Sequence[Model]], Model],
+        default: Spec | None,
+        policy: Residency,
+        on_status: Callable[[], None],
+    ) -> None:
+        """`load` is also told which models are in memory. `default` is loaded at once."""
+        self.policy = policy
+        self.loading = False
+        self._load, self._on_status = load, on_status
+        self._default: Slot[Spec, Model] | None = Slot(default, wanted=True) if default else None
+        self._slots = {self._default.spec: self._default} if self._default else {}
+
+    def state(self) -> tuple[Status, str | None]:
+        """How the default model stands, and why it failed. One that was unloaded is still ready."""
+        slot = self._default
+        if slot is not None and (error := slot.error) is not None:
+            return "failed", error
+        return "loading" if slot and slot.wanted and slot.model is None else "ready", None
+
+    def get(self, spec: Spec) -> Model | None:
+        slot = self._slots.get(spec)
+        return slot.model if slot else None
+
+    def loaded(self) -> list[Slot[Spec, Model]]:
+        """The least recently used comes first."""
+        slots = [slot for slot in list(self._slots.values()) if slot.model is not None]
+        return sorted(slots, key=lambda slot: slot.used)
+
+    def tend(self, awaited: Collection[Spec]) -> None:
+        """Unload what has changed, died or lain idle, and load the default model if it is due."""
+        for spec in awaited:
+            self._slots.setdefault(spec, Slot(spec))
+        for slot in list(self._slots.values()):
+            if self._has_changed(slot):
+                self._unload(slot, "its files have changed")
+                slot.error, slot.retry_at, slot.backoff = None, 0.0, FIRST_RETRY
+                self._on_status()
+            elif slot.model is not None and not slot.model.alive:
+                self._unload(slot, "its process has ended")
+            elif slot.spec not in awaited and time.monotonic() >= slot.expires:
+                slot.wanted = False
+                self._unload(slot, "it is idle")
+            if slot.model is not None:
+                continue
+            due = slot.wanted and time.monotonic() >= slot.retry_at
+            if due and self._loads_unasked(slot, awaited):
+                self._try_load(slot)
+            elif slot is not self._default and slot.spec not in awaited:
+                del self._slots[slot.spec]
+
+    def can_serve(self, spec: Spec) -> bool:
+        """False while a request must wait, as for a file that is still being copied."""
+        slot = self._slots.get(spec)
+        if slot is None or slot.files is None:
+            return False
+        return slot.model is not None or slot.files.settled
+
+    def must_make_room(self, spec: Spec) -> bool:
+        others = self.loaded()
+        if not others or self.get(spec) is not None:
+            return False
+        return sum(slot.memory for slot in others) + spec.memory() > self.policy.memory
+
+    def acquire(self, spec: Spec) -> Model:
+        """The model for a job, loaded if need be. Raise LoadError."""
+        slot = self._slots[spec]
+        if slot.model is None:
+            self._try_load(slot)
+        if slot.model is None:
+            raise LoadError(slot.error or "")
+        return slot.model
+
+    def release(self, spec: Spec, keep_seconds: float | None = None) -> None:
+        """Note a use, from which the model's idle time counts."""
+        slot = self._slots[spec]
+        if keep_seconds is None or not self.policy.on_demand:
+            keep_seconds = self.policy.idle_seconds
+        slot.used = time.monotonic()
+        slot.expires = slot.used + keep_seconds
+
+    def close(self) -> None:
+        for slot in self.loaded():
+            self._unload(slot, "the daemon is stopping")
+
+    def _has_changed(self, slot: Slot[Spec, Model]) -> bool:
+        if slot.files is None:
+            slot.files = FileWatch(slot.spec.files)
+            return False
+        return slot.files.changed() or bool(slot.runtime_files and slot.runtime_files.changed())
+
+    def _loads_unasked(self, slot: Slot[Spec, Model], awaited: Collection[Spec]) -> bool:
+        """Where a request can load the model, it does so in its turn, and hears of a failure."""
+        if self.policy.on_demand and (slot.spec in awaited or self.must_make_room(slot.spec)):
+            slot.wanted = slot.spec in awaited  # it does not push out a model that was asked for
+            return False
+        runtime_settled = slot.runtime_files is None or slot.runtime_files.settled
+        return runtime_settled and self.can_serve(slot.spec)
+
+    def _try_load(self, slot: Slot[Spec, Model]) -> None:
+        while self.must_make_room(slot.spec):
+            oldest = self.loaded()[0]
+            oldest.wanted = False
+            self._unload(oldest, f"{slot.spec.name} needs the memory")
+        slot.error, slot.runtime_files, self.loading = None, None, True
+        slot.wanted = slot is self._default
+        slot.memory, started = slot.spec.memory(), time.monotonic()
+        try:
+            slot.model = self._load(slot.spec, [s.model for s in self.loaded() if s.model])
+            slot.retry_at, slot.backoff = 0.0, FIRST_RETRY
+            self.release(slot.spec)
+        except LoadError as error:
+            self._note_failure(slot, error, time.monotonic() - started)
+        except Exception as error:
+            logger.exception("The load failed inside the daemon")
+            failure = LoadError(f"{type(error).__name__}: {error}")
+            self._note_failure(slot, failure, time.monotonic() - started)
+        self.loading = False
+        self._on_status()
+
+    def _note_failure(self, slot: Slot[Spec, Model], error: LoadError, seconds: float) -> None:
+        # A slow try earns a longer rest, or the board would do little else but read the file.
+        wait = math.inf if error.lasting else slot.backoff + seconds
+        slot.retry_at = time.monotonic() + wait
+        slot.backoff = min(2 * slot.backoff, LONGEST_RETRY)
+        slot.runtime_files = FileWatch(slot.spec.runtime_files)
+        slot.error = str(error)
+        logger.error("The model failed to load: %s", error)
+        if slot.wanted:
+            when = "when its files change" if error.lasting else f"in {wait:.0f} s"
+            logger.info("Trying again %s", when)
+
+    def _unload(self, slot: Slot[Spec, Model], why: str) -> None:
+        model, slot.model, slot.expires = slot.model, None, math.inf
+        if model is not None:
+            logger.info("Unloading %s: %s", slot.spec.name, why)
+            model.close()
