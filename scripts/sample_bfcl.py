@@ -49,7 +49,10 @@ def tool_name(name: str) -> str:
 
 
 def tool(function: Json) -> Json:
-    changed = {"name": tool_name(function["name"]), "parameters": json_schema(function["parameters"])}
+    changed = {
+        "name": tool_name(function["name"]),
+        "parameters": json_schema(function["parameters"]),
+    }
     return {"type": "function", "function": function | changed}
 
 

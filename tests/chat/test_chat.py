@@ -20,7 +20,14 @@ def test_usage_is_the_runtimes_own_count(served_on_both):
 
 @pytest.mark.parametrize(
     ("fields", "top_k"),
-    [({}, 1), ({"temperature": 0.5}, 40), ({"top_p": 0.5}, 40), ({"top_k": 7, "top_p": 0.5}, 7)],
+    [
+        ({}, 1),
+        ({"temperature": 0.5}, 40),
+        ({"top_p": 0.5}, 40),
+        ({"top_k": 7, "top_p": 0.5}, 7),
+        ({"top_k": 0}, 100),
+        ({"top_k": -1}, 100),
+    ],
 )
 def test_top_k_opens_when_a_request_asks_to_sample(served, fields, top_k):
     served.reply(**fields)
@@ -42,6 +49,7 @@ def test_on_1_2_the_flags_fix_the_sampling(tmp_path):
         ({"logit_bias": {"1": 5}}, "logit_bias"),
         ({"temperature": 2.5}, "temperature"),
         ({"top_k": 101}, "top_k"),
+        ({"top_k": -2}, "top_k"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"stop": ["a"] * 17}, "stop"),
         ({"stop": "a" * 257}, "stop"),

@@ -28,7 +28,7 @@ class Attempt:
         self._model, self._steering = plan.model, steer.steering
         self._call_due = steer.call_due
         self._thought = ""  # as the model wrote it
-        self._thoughts = ThoughtSplitter(opened=steer.rendered.in_thought)
+        self._thoughts = ThoughtSplitter(opened=steer.rendered.in_thought, over=plan.mid_answer)
         room = min(tokens_left, plan.model.info.context - steer.rendered.length.likely)
         self._thinking_budget = min(plan.options.thinking_budget, room // 2)
         if step.thought is not None or (steer.rendered.in_thought and not plan.model.format.raw):

@@ -44,7 +44,7 @@ class Outlet:
     def say(self, text: str) -> None:
         if self._earlier:
             text = self._without_echo(text)
-        if not self.words:
+        if not self.words and not self._plan.mid_answer:
             text = text.lstrip()
         if self._plan.guards_call_tag:
             # A client that looks for the tag in the text would run whatever follows it.

@@ -52,12 +52,21 @@ class Plan:
         self.parses_calls = self._parses_calls()
         self.guards_call_tag = self.parses_calls or options.client_runs_tags
         self.messages = self._with_default_system(conversation.messages)
+        self._begun, self._thinking = "", conversation.thinking
+        if conversation.continues:
+            self._begun = self.messages.pop().content
+            self._thinking = self._begun.startswith("<think>")  # a closed one has been dropped
         self.dropped = 0
         self.first = self._fit(1.0)
 
     @property
     def surely_fits(self) -> bool:
         return self.first.length.most + fitting.RESERVED_TOKENS <= self.model.info.context
+
+    @property
+    def mid_answer(self) -> bool:
+        """The client has written the answer's first words, so a leading space is part of it."""
+        return bool(self._begun) and not self._thinking
 
     def trim_further(self, overflow: ContextOverflow) -> bool:
         """Drop more turns, as the runtime has counted more than was estimated. False if none."""
@@ -76,11 +85,12 @@ class Plan:
         chat_format = self.model.format
         # A named choice still shows every tool, which keeps the cached prefix.
         tools = self.conversation.tools if step.with_tools and self.tools.callable else ()
-        thinking = self.conversation.thinking and not step.extra  # a retry does not think again
+        thinking = self._thinking and not step.extra  # a retry does not think again
+        begun = "" if self._thinking and step.extra else self._begun
         if step.thought is not None:  # only a raw prompt can hold it. Another just goes without
             thinking, start = (thinking, step.thought) if chat_format.raw else (False, "")
         note = [Message("user", text)] if (text := self._note(step.with_tools)) else []
-        return chat_format.render([*messages, *step.extra, *note], tools, thinking, start)
+        return chat_format.render([*messages, *step.extra, *note], tools, thinking, start, begun)
 
     def _note(self, with_tools: bool) -> str:
         """Tell the model what the request demands. At the end, this costs no cached prefix."""
@@ -107,7 +117,7 @@ class Plan:
             )
             self.dropped += len(self.messages) - len(kept)
             self.messages = kept
-        characters = _characters(self.messages)
+        characters = _characters(self.messages) + len(self._begun)
         if characters > context * _MOST_CHARACTERS_A_TOKEN:  # spare the work of rendering it
             raise ContextOverflow(characters // _USUAL_CHARACTERS_A_TOKEN, context, estimated=True)
         rendered = self._render(self.messages, Step())
@@ -117,7 +127,7 @@ class Plan:
         return rendered
 
     def _length(self, messages: Sequence[Message]) -> int:
-        fewest = _characters(messages) // _MOST_CHARACTERS_A_TOKEN
+        fewest = (_characters(messages) + len(self._begun)) // _MOST_CHARACTERS_A_TOKEN
         # Trimming tries many lengths, and must not tokenize megabytes for each.
         if fewest > self.model.info.context:
             return fewest

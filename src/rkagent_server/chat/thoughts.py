@@ -12,10 +12,10 @@ class _State(Enum):
 
 
 class ThoughtSplitter:
-    def __init__(self, *, opened: bool) -> None:
-        """`opened` says that the prompt has opened a thought already."""
+    def __init__(self, *, opened: bool, over: bool = False) -> None:
+        """`opened` says that the prompt has opened a thought, `over` that it begins the answer."""
         self.closer = "\n</think>\n\n"
-        self._state = _State.START
+        self._state = _State.ANSWER if over else _State.START
         self._opened = opened
         self._held = ""
         self._spoke = False

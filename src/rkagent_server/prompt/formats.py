@@ -32,6 +32,15 @@ class ChatFormat(Protocol):
     raw: bool  # the host writes the whole prompt, and so may start or continue the model's turn
 
     def render(
-        self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, start: str = ""
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        thinking: bool,
+        start: str = "",
+        begun: str = "",
     ) -> Rendered:
-        """Write the prompt, with the model's turn begun by `start`. A refusal is a BadRequest."""
+        """Write the prompt. A refusal is a BadRequest.
+
+        The model's turn opens with `begun`, a client's words, which with `thinking` are a thought.
+        `start` follows, which is the daemon's own text and so is not escaped.
+        """

@@ -38,23 +38,32 @@ class RawFormat:
         )
 
     def render(
-        self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, start: str = ""
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        thinking: bool,
+        start: str = "",
+        begun: str = "",
     ) -> Rendered:
         system, rest = turns.split_system([self._escaper.message(m) for m in messages])
         offered = [self._escaper.tool(tool) for tool in tools]
         rest = turns.link_results(rest)
+        tag = "<think>" if begun and thinking else ""
+        begun = tag + self._escaper.message(Message("assistant", begun.removeprefix(tag))).content
         refusal = None
         # A template may raise on what its model never saw: two calls at once, an odd schema.
         in_words = replace(self._can, past_calls=False)
         for can in (self._can, in_words, replace(in_words, tools=None)):
             layout = Layout(can, system, offered, self._always_thinks)
             try:
-                return self._finish(layout, rest, thinking, start)
+                return self._finish(layout, rest, thinking, begun, start)
             except TemplateRefused as error:
                 refusal = error
         raise BadRequest(f"The model's chat template refused this: {refusal}", param="messages")
 
-    def _finish(self, layout: Layout, rest: list[Message], thinking: bool, start: str) -> Rendered:
+    def _finish(
+        self, layout: Layout, rest: list[Message], thinking: bool, begun: str, start: str
+    ) -> Rendered:
         text = self._template.render(*layout.arrange(rest), thinking)
         opener = self._can.opener[thinking]
         if rest and rest[-1].role == "tool" and not text.endswith(opener):
@@ -63,14 +72,18 @@ class RawFormat:
             text += "<think>\n"
         if not thinking and _opens_thought(text):
             text += "\n</think>\n\n"
-        text += start
+        goes_on_thinking = bool(begun) and thinking
+        if goes_on_thinking and _opens_thought(text):
+            text = text.rstrip().removesuffix("<think>")
+        text += begun + start
+        in_thought = (goes_on_thinking and not start) or _opens_thought(text)
         prompt, length = self._encode(text)
         sample = self._template.render(*layout.arrange([Message("user", _STAND_IN)]), thinking)
         shared = sample.partition(_STAND_IN)[0]
         shared = shared[: self._escaper.last_control_end(shared)]
         if shared and text.startswith(shared):
             prompt = replace(prompt, prefix=self._encode(shared)[0])
-        return Rendered(prompt, length, layout.style, _opens_thought(text))
+        return Rendered(prompt, length, layout.style, in_thought)
 
     def _encode(self, text: str) -> tuple[Prompt, Length]:
         bos = self._source.bos_token if self._source.adds_bos else ""

@@ -8,6 +8,7 @@ from rkagent_server.prompt.escaping import Escaper
 from rkagent_server.prompt.estimates import estimate
 from rkagent_server.prompt.formats import COMMON_END_MARKERS, Rendered
 from rkagent_server.values.conversation import Message, Prompt, RuntimeTurn, Tokenizer, Tool
+from rkagent_server.values.errors import BadRequest
 
 _SPEAKERS = {"system": "System", "user": "User", "assistant": "Assistant", "tool": "Tool"}
 _TEMPLATE_TOKENS = 40
@@ -25,8 +26,20 @@ class RuntimeFormat:
         self._escaper = Escaper()
 
     def render(
-        self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, start: str = ""
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        thinking: bool,
+        start: str = "",
+        begun: str = "",
     ) -> Rendered:
+        if begun:
+            raise BadRequest(
+                "continue_final_message needs the model's chat template, because the runtime's "
+                "own always starts a new turn. Start the daemon with --tokenizer or --template.",
+                param="continue_final_message",
+                code="unsupported_parameter",
+            )
         system, rest = turns.split_system([self._escaper.message(m) for m in messages])
         turn = RuntimeTurn(thinking)
         if tools:

@@ -56,6 +56,7 @@ class Conversation:
     reply_schema: Json | None = None
     stop: tuple[str, ...] = ()
     thinking: bool = False
+    continues: bool = False  # the last message is the assistant's, and the reply is the rest of it
 
 
 @dataclass(frozen=True)

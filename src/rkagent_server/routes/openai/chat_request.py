@@ -104,6 +104,8 @@ class ChatRequest(wire.Generation):
     tools: list[ChatTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
     tool_choice: wire.ChoiceMode | ChatToolChoice = "auto"
     response_format: ResponseFormat | None = None
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
     n: int = Field(1, ge=1)
     logprobs: bool = False
     logit_bias: Json = Field(default_factory=dict)
@@ -128,7 +130,20 @@ class ChatRequest(wire.Generation):
             conversation = replace(conversation, reply_schema=schema)
         stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
         tools = [tool.function.tool() for tool in self.tools]
-        return wire.with_tools(replace(conversation, stop=stop), tools, *self._choice())
+        conversation = wire.with_tools(replace(conversation, stop=stop), tools, *self._choice())
+        if self.continue_final_message and last.role == "assistant":
+            return self._continued(conversation)
+        return conversation
+
+    def _continued(self, conversation: Conversation) -> Conversation:
+        param = "continue_final_message"
+        if self.add_generation_prompt:
+            raise BadRequest(f"{param} and add_generation_prompt cannot both be true.", param=param)
+        if conversation.messages[-1].calls:
+            raise unsupported(param, "the last message has tool calls, so send their results")
+        if conversation.reply_schema is not None or conversation.tool_choice == "required":
+            raise unsupported(param, "a JSON reply or a required call can only be checked whole")
+        return replace(conversation, continues=True)
 
     def _choice(self) -> tuple[wire.ChoiceMode, list[str]]:
         choice = self.tool_choice

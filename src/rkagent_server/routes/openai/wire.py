@@ -18,6 +18,7 @@ MaxTokens = Annotated[int, Field(ge=-1, description="-1 means unset")]
 ToolName = Annotated[str, Field(pattern=r"^[\w.:/-]+$", max_length=128)]
 ChoiceMode = Literal["none", "auto", "required", "any"]
 
+_WIDEST_TOP_K = 100
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHT_PARTS = ("thinking", "reasoning")
 
@@ -144,7 +145,7 @@ class Generation(Wire):
     stream: bool = False
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=1, le=100)
+    top_k: int | None = Field(None, ge=-1, le=_WIDEST_TOP_K, description="0 and -1 mean the widest")
     repeat_penalty: float | None = Field(None, gt=0, le=2)
     repetition_penalty: float | None = Field(None, gt=0, le=2)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
@@ -178,6 +179,8 @@ class Generation(Wire):
     def _sampling(self, defaults: Defaults) -> Sampling:
         names = {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty"}
         given = self.model_dump(include=names, exclude_none=True)
+        if self.top_k in (0, -1):  # "no limit" to vLLM and llama.cpp
+            given["top_k"] = _WIDEST_TOP_K
         if penalty := self.repeat_penalty or self.repetition_penalty:
             given["repeat_penalty"] = penalty
         if given.keys() & {"temperature", "top_p"} and not defaults.top_k_is_set:
