@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "clients.md").read_text()
 SNIPPETS = dict(re.findall(r"^## ([^\n]+)\n(?:(?!^## ).)*?^```\w+\n(.*?)^```", PAGE, re.M | re.S))
 EXPORTS = "".join(re.findall(r"^export .*\n", PAGE, re.M))
+VERCEL_PACKAGES = ("ai@6.0.347", "@ai-sdk/openai@3.0.141", "zod@4.6.7")
 
 
 @pytest.fixture
@@ -67,6 +68,20 @@ def test_curl_with_no_content_type(daemon, tmp_path):
     if not shutil.which("curl"):
         pytest.skip("needs curl")
     assert '"content":"OK."' in run(daemon, tmp_path, "curl", "snippet.sh", "sh")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
+def test_vercels_ai_sdk_refers_to_its_first_turn_in_its_second(daemon, tmp_path):
+    install = ["npm", "install", "--prefix", tmp_path, "--ignore-scripts", "--no-audit"]
+    output_of([*install, *VERCEL_PACKAGES])
+    call = tagged("set_brightness", value=150)
+    daemon.sim.says(f"One moment. {call}", "It is at 150 now.", "Any time.")
+    printed = run(daemon, tmp_path, "Vercel AI SDK", "chat.mjs", "node")
+    assert printed == "It is at 150 now.\nAny time.\n"
+    prompt = daemon.sim.runs()[-1]["prompt"]
+    parts = ["One moment.", call, "brightness is 150", "It is at 150 now.", "Thanks"]
+    assert re.findall("|".join(map(re.escape, parts)), prompt) == parts
 
 
 @pytest.mark.slow

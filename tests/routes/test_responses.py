@@ -59,9 +59,8 @@ def test_a_cut_reply_is_incomplete_and_a_failed_one_raises(served):
 @pytest.mark.parametrize(
     ("fields", "advice"),
     [
-        ({"previous_response_id": "resp_1"}, "send the whole conversation"),
-        ({"tools": [{"type": "web_search"}]}, "as a function that you run"),
-        ({"input": [{"type": "item_reference", "id": "1"}]}, "set store to false"),
+        ({"conversation": "conv_1"}, "use previous_response_id"),
+        ({"input": [{"type": "compaction", "encrypted_content": "x"}]}, "it is compaction"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only text"),
         ({"input": []}, "at least one message"),
     ],

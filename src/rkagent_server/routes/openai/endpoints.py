@@ -1,10 +1,13 @@
 """POST /v1/chat/completions and POST /v1/responses."""
 
+from functools import partial
+
 from rkagent_server.routes.openai.chat_encoder import ChatEncoder
 from rkagent_server.routes.openai.chat_request import ChatRequest
 from rkagent_server.routes.openai.errors import error_response
 from rkagent_server.routes.openai.responses_encoder import ResponsesEncoder
 from rkagent_server.routes.openai.responses_request import ResponsesRequest
+from rkagent_server.routes.openai.responses_store import ResponseStore
 from rkagent_server.routes.openai.wire import Defaults
 from rkagent_server.routes.protocol import Asked, Endpoint
 from rkagent_server.values.conversation import Json
@@ -20,10 +23,15 @@ def chat_endpoint(model: str, defaults: Defaults) -> Endpoint:
 
 
 def responses_endpoint(model: str, defaults: Defaults) -> Endpoint:
+    store = ResponseStore()
+
     def read(data: Json) -> Asked:
         wire = ResponsesRequest.read(data)
-        conversation = wire.conversation(defaults)
-        encoder = ResponsesEncoder(model, conversation, wire.instructions)
+        history = wire.history(store)
+        offered = wire.functions(history)
+        conversation = wire.conversation(defaults, history, offered)
+        remember = partial(store.put, earlier=history.encoded) if wire.store else None
+        encoder = ResponsesEncoder(model, wire, conversation, offered, remember)
         return Asked(conversation, encoder, wire.stream)
 
     return Endpoint("/responses", "responses", read, lambda error, _: error_response(error))

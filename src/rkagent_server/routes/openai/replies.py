@@ -113,4 +113,5 @@ class ResponseObject(TypedDict):
     tool_choice: Any
     tools: list[dict[str, Any]]
     store: bool
+    previous_response_id: str | None
     usage: ResponseUsage | None

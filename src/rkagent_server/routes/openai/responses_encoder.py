@@ -2,12 +2,15 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from rkagent_server.routes.openai.encoding import SSE, new_id, sse
 from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.routes.openai.replies import ResponseObject
+from rkagent_server.routes.openai.responses_request import ResponsesRequest
+from rkagent_server.routes.openai.responses_store import item_id
+from rkagent_server.routes.openai.responses_tools import Offered, listing
 from rkagent_server.values.conversation import Conversation, Json, ToolCall
 from rkagent_server.values.errors import ApiError
 from rkagent_server.values.events import Call, Event, Finish, Reasoning, Text
@@ -16,7 +19,17 @@ from rkagent_server.values.events import Call, Event, Finish, Reasoning, Text
 class ResponsesEncoder:
     media_type = SSE
 
-    def __init__(self, model: str, conversation: Conversation, instructions: str) -> None:
+    def __init__(
+        self,
+        model: str,
+        request: ResponsesRequest,
+        conversation: Conversation,
+        offered: Sequence[Offered],
+        remember: Callable[[str, Sequence[Json]], None] | None,
+    ) -> None:
+        """`remember` is given the response's id and its output, unless it must not be stored."""
+        self._addresses = {each.shown.name: each.address for each in offered}
+        self._remember = remember
         self._numbers = count()
         self._output: list[Json] = []
         self._open_part: Json | None = None  # the text or reasoning that is being streamed
@@ -29,11 +42,12 @@ class ResponsesEncoder:
             "error": None,
             "incomplete_details": None,
             "output": self._output,
-            "instructions": instructions or None,
+            "instructions": request.instructions or None,
             "parallel_tool_calls": conversation.parallel_calls,
             "tool_choice": conversation.tool_choice,
-            "tools": [{"type": "function", **vars(t), "strict": True} for t in conversation.tools],
-            "store": False,
+            "tools": listing(offered),
+            "store": request.store,
+            "previous_response_id": request.previous_response_id or None,
             "usage": None,
         }
 
@@ -45,16 +59,9 @@ class ResponsesEncoder:
         yield self._event("response.in_progress", response=self._response)
 
     def encode(self, event: Event) -> Iterator[bytes]:
-        match event:
-            case Text(text):
-                yield from self._write("output_text", text)
-            case Reasoning(text):
-                yield from self._write("reasoning_text", text)
-            case Call(call):
-                yield from self._close_part()
-                yield from self._call(call)
-            case Finish():
-                yield from self._finish(event)
+        chunks = list(self._take(event))
+        self._store()  # each time, since a client that stops a stream still refers to its items
+        return iter(chunks)
 
     def fail(self, error: ApiError) -> Iterator[bytes]:
         detail = error_reply(error)["error"]
@@ -67,8 +74,25 @@ class ResponsesEncoder:
 
     def fold(self, events: list[Event]) -> ResponseObject:
         for event in events:
-            list(self.encode(event))
+            list(self._take(event))
+        self._store()
         return self._response
+
+    def _take(self, event: Event) -> Iterator[bytes]:
+        match event:
+            case Text(text):
+                yield from self._write("output_text", text)
+            case Reasoning(text):
+                yield from self._write("reasoning_text", text)
+            case Call(call):
+                yield from self._close_part()
+                yield from self._call(call)
+            case Finish():
+                yield from self._finish(event)
+
+    def _store(self) -> None:
+        if self._remember is not None:
+            self._remember(self._response["id"], self._output)
 
     def _write(self, kind: str, text: str) -> Iterator[bytes]:
         if self._open_part is None or self._open_part["type"] != kind:
@@ -98,13 +122,16 @@ class ResponsesEncoder:
 
     def _call(self, call: ToolCall) -> Iterator[bytes]:
         arguments = json.dumps(call.arguments, ensure_ascii=False)
+        address = self._addresses[call.name]
         yield self._add(
-            "fc_", type="function_call", call_id=new_id("call_"), name=call.name, arguments=""
+            "fc_", type="function_call", call_id=new_id("call_"), **address, arguments=""
         )
         self._output[-1]["arguments"] = arguments
         stem = "response.function_call_arguments"
         yield self._event(f"{stem}.delta", **self._place(), delta=arguments)
-        yield self._event(f"{stem}.done", **self._place(), name=call.name, arguments=arguments)
+        yield self._event(
+            f"{stem}.done", **self._place(), name=address["name"], arguments=arguments
+        )
         yield self._done("completed")
 
     def _finish(self, finish: Finish) -> Iterator[bytes]:
@@ -125,7 +152,8 @@ class ResponsesEncoder:
         yield self._event(f"response.{response['status']}", response=response)
 
     def _add(self, id_prefix: str, **fields: object) -> bytes:
-        self._output.append({"id": new_id(id_prefix), "status": "in_progress", **fields})
+        added = item_id(id_prefix, self._response["id"], len(self._output))
+        self._output.append({"id": added, "status": "in_progress", **fields})
         return self._item_event("response.output_item.added")
 
     def _done(self, status: str) -> bytes:

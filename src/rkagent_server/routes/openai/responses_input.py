@@ -1,0 +1,157 @@
+"""The input items of a request to /v1/responses, with stored ones filled in, as messages."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rkagent_server.routes.openai import wire
+from rkagent_server.routes.openai.encoding import json_bytes
+from rkagent_server.routes.openai.responses_store import ResponseStore
+from rkagent_server.routes.openai.responses_tools import (
+    Offered,
+    ResponsesTool,
+    functions_in,
+    joined_name,
+)
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Message, ToolCall
+from rkagent_server.values.errors import BadRequest
+
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output")
+_WITH_TOOLS = ("additional_tools", "tool_search_output")
+# Thoughts, settings, and the traces of a hosted tool, whose findings are in the message after it.
+_WITHOUT_WORDS = (
+    *_WITH_TOOLS,
+    *("reasoning", "configuration_update"),
+    *("web_search_call", "image_generation_call", "tool_search_call"),
+)
+_MEDIA_PARTS = {"input_image": "An image", "input_audio": "A sound", "input_file": "A file"}
+
+
+class InputItem(wire.PastCall):
+    type: str = "message"
+    id: str = ""
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    content: wire.Content = ""
+    call_id: str = ""
+    namespace: str = ""
+    input: str = Field("", description="Of a custom_tool_call")
+    action: Any = Field(None, description="Of a local_shell_call")
+    output: wire.Content = ""
+    tools: list[ResponsesTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
+
+    @property
+    def is_reference(self) -> bool:
+        return self.type == "item_reference" or self.model_fields_set == {"id"}
+
+    def past_call(self) -> ToolCall:
+        if self.type == "local_shell_call":
+            return wire.PastCall(name="local_shell", arguments=self.action).call(self.call_id)
+        name = joined_name(self.namespace, self.name)
+        if self.type == "custom_tool_call":
+            return ToolCall(name, {"input": self.input}, self.call_id)
+        return replace(self.call(self.call_id), name=name)
+
+    def result(self, param: str) -> Message:
+        # A client replays a result in each later turn, so refusing its image would end the chat.
+        output = self.output if isinstance(self.output, str) else list(map(_as_text, self.output))
+        return Message("tool", wire.text_of(output, f"{param}.output"), call_id=self.call_id)
+
+
+def _as_text(part: wire.Part | str) -> wire.Part | str:
+    if isinstance(part, wire.Part) and part.type in _MEDIA_PARTS:
+        return f"({_MEDIA_PARTS[part.type]} that cannot be shown.)"
+    return part
+
+
+@dataclass(frozen=True)
+class History:
+    """Every item of a conversation. None of them is a reference."""
+
+    items: list[tuple[str, InputItem]]  # each with the parameter that brought it
+    encoded: bytes
+
+    @classmethod
+    def gather(cls, previous_id: str, sent: Sequence[InputItem], store: ResponseStore) -> "History":
+        items: list[tuple[str, InputItem]] = []
+        encoded: list[bytes] = []
+        size = 0
+        for param, item in _filled_in(previous_id, sent, store):
+            items.append((param, item))
+            encoded.append(json_bytes(item.model_dump(exclude_defaults=True)))
+            size += len(encoded[-1])
+            # Checked on the way, since a small request can refer to a large item many times.
+            if size > limits.HISTORY_BYTES or len(items) > limits.MESSAGES:
+                raise BadRequest(
+                    f"With its stored items, the conversation has more than {limits.MESSAGES} "
+                    f"items or {limits.HISTORY_BYTES // 2**20} MiB. Send only its end in input.",
+                    param="input",
+                )
+        return cls(items, b"[%s]" % b",".join(encoded))
+
+    def messages(self) -> list[Message]:
+        messages: list[Message] = []
+        for param, item in self.items:
+            if item.type in ("message", "agent_message"):
+                messages.append(_message(item, param))
+            elif item.type in _CALLS:
+                joins = messages and messages[-1].role == "assistant"
+                turn = messages.pop() if joins else Message("assistant")
+                messages.append(replace(turn, calls=(*turn.calls, item.past_call())))
+            elif item.type in _RESULTS:
+                messages.append(item.result(param))
+            elif item.type not in _WITHOUT_WORDS:
+                why = f"it is {item.type[:40]}, so send messages, function calls and their outputs"
+                raise wire.unsupported(f"{param}.type", why)
+        return messages
+
+    def functions(self) -> Iterator[Offered]:
+        for param, item in self.items:
+            if item.type in _WITH_TOOLS:
+                yield from functions_in(item.tools, f"{param}.tools")
+
+
+def _message(item: InputItem, param: str) -> Message:
+    role = "user" if item.type == "agent_message" else item.role  # another agent speaks as a user
+    if role is None:
+        raise BadRequest(f"{param}.role is required.", param=f"{param}.role")
+    text = wire.text_of(item.content, f"{param}.content")
+    return Message("system" if role == "developer" else role, text)
+
+
+def _filled_in(
+    previous_id: str, sent: Sequence[InputItem], store: ResponseStore
+) -> Iterator[tuple[str, InputItem]]:
+    inherited: set[str] = set()
+    if previous_id:
+        param = "previous_response_id"
+        if (previous := store.response(previous_id)) is None:
+            raise _gone("response", previous_id, param, "previous_response_not_found")
+        for data in (*json.loads(previous.input), *map(json.loads, previous.output.values())):
+            item = InputItem.read(data)
+            inherited.add(item.id)
+            yield param, item
+    for index, item in enumerate(sent):
+        param = f"input[{index}]"
+        if item.id and item.id in inherited:
+            continue  # a client that sends both must not make the model read it twice
+        if not item.is_reference:
+            yield param, item
+        elif stored := store.item(item.id):
+            yield param, InputItem.read(json.loads(stored))
+        else:
+            raise _gone("item", item.id, f"{param}.id", "item_not_found")
+
+
+def _gone(kind: str, wanted: str, param: str, code: str) -> BadRequest:
+    return BadRequest(
+        f"The {kind} {wanted[:80]!r} is not stored. A response is kept in memory unless store is "
+        f"false, until a restart, {limits.STORED_HOURS} hours without use, or newer ones need "
+        "its room. Set store to false, and send the whole conversation in input.",
+        param=param,
+        code=code,
+    )
