@@ -63,6 +63,9 @@ class Settings(BaseModel):
     library: File | None = _about("librkllmrt.so; by default the usual places are searched")
     runtime_version: str | None = _about("Take the library for this version, or give a .h file")
     context: int = _about("Context length in tokens", 4096, ge=64, le=262144)
+    base_domain_id: int | None = _about(
+        "The model's first IOMMU domain; by default 1, and 0 on RK3562 and RV1126B", ge=0, le=15
+    )
     threads: int | None = _about("CPU backend threads; by default the fast cores", ge=1, le=256)
     template: Template = _about("The model's own, the runtime's, or a built-in format", "auto")
     tokenizer: str | None = _about("Folder or hf:REPO with the model's template and tokenizer")

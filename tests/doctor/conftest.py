@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -64,6 +65,7 @@ class Doctor:
     def start(self, *arguments, **variables):
         flags = [f"--{key}={value}" for key, value in self.flags.items()]
         command = [sys.executable, "-c", self.PROGRAM, "doctor", f"--host-root={self.board.root}"]
+        variables["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         return subprocess.Popen(
             [*command, *flags, *arguments],
             env={**self.simulator.env, "TMPDIR": str(self.scratch), **variables},

@@ -29,7 +29,8 @@ def test_the_soc_must_be_one_that_the_runtime_knows(board, compatible, status, w
 
 
 @pytest.mark.parametrize(
-    ("version", "status"), [("0.9.6", "warning"), ("0.9.8", "pass"), ("0.9.10", "pass")]
+    ("version", "status"),
+    [("0.8.2", "failure"), ("0.9.6", "warning"), ("0.9.8", "pass"), ("0.9.10", "pass")],
 )
 def test_the_drivers_version_is_compared_as_numbers(board, version, status):
     board.write("sys/module/rknpu/version", version)
@@ -41,6 +42,23 @@ def test_a_built_in_drivers_version_comes_from_debugfs(board):
     assert verdict(checks.check_driver(board.root), "as root") == "warning"
     board.write("sys/kernel/debug/rknpu/version", "RKNPU driver: v0.9.8\n")
     assert verdict(checks.check_driver(board.root), "0.9.8") == "pass"
+
+
+@pytest.mark.parametrize(
+    ("soc", "given", "status", "words"),
+    [
+        ("rk3576", None, "pass", "domain 1"),
+        ("rk3588s", 3, "pass", "domain 3"),
+        ("rk9999", None, "pass", "domain 1"),
+        ("rk3562j", None, "pass", "domain 0"),
+        ("rv1126b", None, "pass", "domain 0"),
+        ("rk3588", 0, "warning", ".rknn program"),
+        ("rk3562", 1, "warning", "domain 0 alone"),
+    ],
+)
+def test_the_domain_follows_the_chip(board, soc, given, status, words):
+    board.write("proc/device-tree/compatible", f"rockchip,{soc}\0")
+    assert verdict(checks.check_domain(given, board.root), words) == status
 
 
 def test_a_mainline_kernel_is_named(board):

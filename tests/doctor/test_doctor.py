@@ -9,7 +9,8 @@ import pytest
 from rkagent_server.doctor.port_check import check_port
 from tests.support.daemon import Daemon
 
-CHECKS = "soc driver device library dependencies model template memory governor temperature port"
+CHECKS = """settings soc driver device domain library dependencies model template memory governor
+temperature port"""
 
 
 @pytest.fixture
@@ -29,8 +30,8 @@ def listener():
         server.shutdown()
 
 
-def health(status, error=None):
-    return json.dumps({"status": status, "backend": "rkllm", "queued": 0, "error": error})
+def health(status, error=None, **more):
+    return json.dumps({"status": status, "backend": "rkllm", "queued": 0, "error": error, **more})
 
 
 def test_a_healthy_board_passes_every_check_with_no_model_loaded(doctor):
@@ -45,7 +46,7 @@ def test_the_text_gives_each_fix_and_a_warning_is_no_failure(doctor):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     driver = next(index for index, line in enumerate(lines) if line.startswith("warning driver"))
     assert lines[driver + 1].startswith("-> Boot")
-    assert (done.returncode, lines[-1]) == (0, "pass 10, warning 1, failure 0, skipped 0")
+    assert (done.returncode, lines[-1]) == (0, "pass 12, warning 1, failure 0, skipped 0")
 
 
 def test_every_fault_is_reported_at_once(doctor, tmp_path):
@@ -87,10 +88,43 @@ def test_the_installed_services_settings_are_read(doctor):
     assert doctor.findings()["model"]["detail"] == str(model)
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('api_key_file = "{root}/missing"', "API key file"),
+        ('preload = "{root}/proc/meminfo"', "--preload"),
+        ('cors_origin = "localhost:3000"', "needs its scheme"),
+        ('bind = "0.0.0.0"', "needs --api-key"),
+    ],
+)
+def test_settings_that_the_daemon_would_refuse_are_a_failure(doctor, line, words):
+    config = doctor.board.write("etc/rkagent/server.toml", line.format(root=doctor.board.root))
+    doctor.board.write("etc/rkagent/api-key", "")
+    finding = doctor.findings()["settings"]
+    assert finding["status"] == "failure"
+    assert words in finding["detail"] and str(config) in finding["fix"]
+
+
+def test_a_key_that_doctor_is_not_given_is_no_failure(doctor):
+    assert doctor.findings("--bind=0.0.0.0")["settings"]["status"] == "warning"
+    doctor.board.write("etc/rkagent/server.toml", 'bind = "0.0.0.0"')
+    doctor.board.write("etc/rkagent/api-key", "secret")
+    assert doctor.findings()["settings"]["status"] == "pass"
+
+
+@pytest.mark.parametrize("simulator", ["1.1"], indirect=True)
+def test_an_old_runtime_is_named_with_what_it_lacks(doctor):
+    findings = doctor.findings("--template=runtime")
+    library, template = findings["library"], findings["template"]
+    assert (library["status"], template["status"]) == ("warning", "failure")
+    assert "no steering" in library["detail"] and "Keep the old file" in library["fix"]
+    assert "--template" in template["detail"]
+
+
 def test_a_model_for_the_cpu_needs_no_npu(doctor, tmp_path):
     doctor.flags["model"] = tmp_path / "missing.gguf"
     findings = doctor.findings()
-    assert list(findings) == ["model", "memory", "governor", "temperature", "port"]
+    assert list(findings) == ["settings", "model", "memory", "governor", "temperature", "port"]
     assert findings["model"]["status"] == "failure"
 
 
@@ -111,6 +145,7 @@ def test_a_mistake_in_the_flags_is_no_traceback(doctor, mistake):
     [
         (health("ready"), "pass", "ready", True),
         (health("failed", "no memory"), "failure", "no memory", False),
+        (health("ready", npu_error="its driver"), "failure", "its driver", True),
         ('{"status": "ok"}', "failure", "Another program", False),
         ("<html>", "failure", "Another program", False),
     ],

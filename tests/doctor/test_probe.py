@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 
@@ -5,6 +6,9 @@ import pytest
 
 from rkagent_server.doctor.probe import EXPERIMENTS, Probe
 from rkagent_server.rkllm.library import identify
+from rkagent_server.rkllm.parameters import LoadOptions
+from rkagent_server.values.conversation import Sampling
+from tests.support.simulator import OLD_ABIS
 
 # These wait for the model to end its own answer.
 NEED_A_SHORT_REPLY = ("end-of-reply", "control-tokens", "pause-on-end")
@@ -20,7 +24,8 @@ def conduct(simulator, monkeypatch):
         simulator.configure(**faults)
         if name in NEED_A_SHORT_REPLY:
             simulator.says("OK.")
-        probe = Probe(identify(simulator.library, None), simulator.model, 4096, timeout)
+        options = LoadOptions(4096, 1, Sampling())
+        probe = Probe(identify(simulator.library, None), simulator.model, options, timeout)
         return dict(probe.findings([name]))[name]
 
     return conduct
@@ -50,6 +55,14 @@ def test_a_sound_runtime_passes_everything(doctor):
         ("load", {"run_error": True}, "failure", "failed with -1"),
         ("load", {"context_limit": 1024}, "pass", "context of 1024"),
         ("load", {"callback_thread": True}, "pass", "another thread"),
+        ("load", {"npu_fails": "submit"}, "failure", "likely cause is its driver"),
+        ("load", {"npu_fails": "matmul", "driver": "0.8.2"}, "failure", "0.8.2, is too old"),
+        ("load", {"driver": "0.9.6"}, "warning", "vendor kernel"),
+        ("load", {"init_failure": "domain_full"}, "failure", "--base-domain-id"),
+        ("speed", {"npu_fails": True, "npu_fails_after": 20}, "failure", "nonsense"),
+        ("long-prompt", {}, "pass", "both lengths"),
+        ("end-of-reply", {"no_template": True}, "warning", "--template"),
+        ("native-tools", {"no_template": True}, "warning", "no chat template"),
         ("end-of-reply", {"missed_eos": True}, "warning", "went on after"),
         ("raw-mode", {"raw_fails": "refused"}, "warning", "--template runtime"),
         ("raw-mode", {"raw_fails": "run"}, "warning", "--template runtime"),
@@ -94,6 +107,30 @@ def test_each_fault_is_found(conduct, name, faults, status, words):
 def test_a_hang_is_a_finding(conduct, name, faults, status):
     finding = conduct(name, timeout=0.3, **faults)
     assert (finding.status, "hung" in finding.detail) == (status, True)
+
+
+@pytest.mark.parametrize("simulator", OLD_ABIS, indirect=True)
+def test_an_old_runtime_is_tried_on_what_it_has_and_no_more(conduct, simulator):
+    works = {"load", "speed", "raw-mode", "token-input", "long-prompt", "destroy"}
+    works |= {"abort", "early-abort", "cache-after-abort"}
+    if simulator.abi != "1.1":
+        works |= {"end-of-reply", "cache-file", "damaged-cache-file"}
+    for name in sorted((each.name for each in EXPERIMENTS), key=NEED_A_SHORT_REPLY.__contains__):
+        finding = conduct(name)
+        assert finding.status == ("pass" if name in works else "skipped"), (name, finding)
+        assert name in works or " has no " in finding.detail
+    assert sum(event["call"] == "init" for event in simulator.events()) == len(works)
+
+
+def test_a_large_model_gets_time_to_load(conduct, simulator):
+    os.truncate(simulator.model, 4 << 30)
+    assert conduct("load", timeout=0.1, init_ms=400).status == "pass"
+
+
+def test_the_probe_loads_in_the_daemons_domain(doctor):
+    doctor.simulator.configure(rknn_program=True)
+    assert doctor.probe("load")["load"]["status"] == "pass"
+    assert "--base-domain-id" in doctor.probe("load", "--base-domain-id=0")["load"]["detail"]
 
 
 def test_rates_are_measured_by_the_clock(conduct):

@@ -3,6 +3,7 @@ import pytest
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import identify
 from rkagent_server.rkllm.log import NativeLog
+from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.values.conversation import Sampling
 from tests.support.simulator import Simulator
 
@@ -22,14 +23,8 @@ def load(simulator):
     def load(*, raw=True, context=4096, sampling=None, skip_special=False, **settings):
         simulator.configure(**settings)
         logs.append(NativeLog())
-        handle = Handle(
-            identify(simulator.library, None),
-            simulator.model,
-            context=context,
-            sampling=sampling or Sampling(),
-            skip_special=skip_special,
-            log=logs[-1],
-        )
+        options = LoadOptions(context, 1, sampling or Sampling(), skip_special)
+        handle = Handle(identify(simulator.library, None), simulator.model, options, logs[-1])
         handles.append(handle)
         if raw:
             handle.enter_raw_mode()

@@ -9,12 +9,13 @@ from rkagent_server.rkllm.declarations import packaged, parse
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import identify
 from rkagent_server.rkllm.log import NativeLog
+from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError
-from tests.support.rkllm_header import CALLBACK, LAYOUTS, header
+from tests.support.rkllm_header import CALLBACK, LAYOUTS, OLD_LAYOUTS, header
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "generate_declarations.py"
-both_abis = pytest.mark.parametrize("abi", LAYOUTS)
+every_abi = pytest.mark.parametrize("abi", LAYOUTS)
 
 
 def generate(folder, content):
@@ -31,7 +32,7 @@ def fields(ctype, base=0, prefix=""):
             yield base + field.offset, field.type, prefix + name
 
 
-@both_abis
+@every_abi
 def test_structs_are_laid_out_as_measured(abi):
     ffi = parse(packaged(abi))
     for name, struct in LAYOUTS[abi]["structs"].items():
@@ -40,7 +41,7 @@ def test_structs_are_laid_out_as_measured(abi):
         assert ffi.sizeof(name) == (208 if name == "RKLLMInput" else struct["size"])
 
 
-@both_abis
+@every_abi
 def test_enums_and_functions_are_as_measured(abi):
     ffi = parse(packaged(abi))
     for name, values in LAYOUTS[abi]["enums"].items():
@@ -57,11 +58,22 @@ def test_enums_and_functions_are_as_measured(abi):
         assert declared is ffi.typeof(f"{function['returns']}(*)({','.join(function['takes'])})")
 
 
-@both_abis
+@every_abi
 def test_the_packaged_declarations_are_what_the_script_makes(abi, tmp_path):
     assert generate(tmp_path, header(abi).encode()).stdout == packaged(abi).read_text()
 
 
+def test_the_declarations_of_1_2_0_serve_1_2_1b1():
+    release, beta = OLD_LAYOUTS["1.2.0"], OLD_LAYOUTS["1.2.1b1"]
+    assert (release["enums"], release["functions"]) == (beta["enums"], beta["functions"])
+    for name, struct in release["structs"].items():
+        longer = beta["structs"][name]
+        assert longer["fields"][: len(struct["fields"])] == struct["fields"]
+        assert longer["size"] == struct["size"] or name in ("RKLLMInput", "RKLLMMultiModelInput")
+    assert beta["structs"]["RKLLMInput"]["size"] <= parse(packaged("1.2.0")).sizeof("RKLLMInput")
+
+
+@pytest.mark.parametrize("simulator", LAYOUTS, indirect=True)
 def test_a_users_own_header_drives_an_unknown_version(simulator, tmp_path):
     vendors = (
         header(simulator.abi)
@@ -77,8 +89,7 @@ def test_a_users_own_header_drives_an_unknown_version(simulator, tmp_path):
     runtime = identify(simulator.library, str(declarations))
     assert (runtime.abi, runtime.declarations) == (simulator.abi, declarations)
     with NativeLog() as log:
-        options = {"context": 99, "sampling": Sampling(), "skip_special": False, "log": log}
-        handle = Handle(runtime, simulator.model, **options)
+        handle = Handle(runtime, simulator.model, LoadOptions(99, 1, Sampling()), log)
         assert handle.run("hi", lambda *_: False).finished
         handle.close()
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from rkagent_server.rkllm.causes import explain_failure, overflow
-from rkagent_server.rkllm.handle import cpu_mask
+from rkagent_server.rkllm.parameters import cpu_mask
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError, RunError
 
@@ -58,6 +58,7 @@ def test_the_limit_on_open_files_is_raised(load):
         ("wrong_soc", "another SoC", True),
         ("model_too_new", "Upgrade librkllmrt.so", True),
         ("no_memory", "not enough memory", False),
+        ("domain_full", "--base-domain-id", False),
         ("open_files", "file descriptors", False),
         ("silent", "rkllm_init failed", False),
     ],
@@ -186,8 +187,9 @@ def test_a_failed_run_is_reported_and_the_next_is_clean(simulator, load, how):
 
 def test_a_refused_prompt_leaves_both_lengths_in_the_log(load):
     handle = load(context=64)
-    assert say(handle, "1" * 100)[1].failed
-    assert overflow(load.logs[0].take()) == (100, 60)
+    _, result = say(handle, "1" * 100)
+    assert result.failed
+    assert overflow(result.log) == (100, 60)
 
 
 def test_an_exception_aborts_the_run_and_is_raised_after_it(simulator, load):

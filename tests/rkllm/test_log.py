@@ -77,6 +77,48 @@ print("after")
     assert output == "during ['native']\nafter\n"
 
 
+def test_an_error_on_stderr_is_ended_by_its_newline_on_stdout():
+    with NativeLog() as log:
+        for text in (b"E rkllm: one", b"E rkllm: two"):
+            os.write(2, text)
+            printf(b"\n")
+        assert log.take() == ["E rkllm: one", "E rkllm: two"]
+
+
+def test_an_untagged_complaint_is_logged(handler):
+    with NativeLog():
+        os.write(2, b"terminate called after throwing an instance of 'std::out_of_range'\n")
+        assert "out_of_range" in handler.queue.get(timeout=30).message
+
+
+def test_a_flood_of_failed_operations_is_logged_once(handler):
+    with NativeLog() as log:
+        for operation in range(50):
+            os.write(2, b"E RKNN: failed to submit!, op id: %d\n" % operation)
+        assert len(log.take()) == 50
+    assert handler.queue.qsize() == 1
+
+
+def test_our_own_log_and_tracebacks_stay_out_of_the_pipe():
+    program = """
+import faulthandler, logging, os, sys
+from rkagent_server.host.logs import configure_logging
+from rkagent_server.rkllm.log import NativeLog
+configure_logging("journal", "info")
+with NativeLog() as log:
+    logging.error("ours failed")
+    faulthandler.dump_traceback()
+    os.write(2, b"E rkllm: theirs")
+    print(log.take())
+logging.info("after")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "['E rkllm: theirs']\n"
+    first, *dump, theirs, last = done.stderr.splitlines()
+    assert (first, theirs, last) == ("<3>ours failed", "<3>theirs", "<6>after")
+    assert "most recent call first" in dump[0]
+
+
 @pytest.mark.parametrize(
     ("line", "lengths"),
     [

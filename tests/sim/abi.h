@@ -1,4 +1,4 @@
-/* The runtime's C interface, for SIM_ABI 12 or 13.
+/* The runtime's C interface, in the version that SIM_ABI names.
  *
  * Written apart from the binding's declarations on purpose: a mistake in either then shows as a
  * failing test, where a shared header would make both wrong alike. */
@@ -7,26 +7,41 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define ABI_1_1 1
+#define ABI_1_2_0 2
+#define ABI_1_2_1B1 3
+#define ABI_1_2 4 /* 1.2.1 to 1.2.3 */
+#define ABI_1_3 5
+
 enum { STATE_NORMAL, STATE_WAITING, STATE_FINISH, STATE_ERROR };
 enum { INPUT_PROMPT, INPUT_TOKEN };
 
 typedef struct {
     int32_t base_domain_id;
+#if SIM_ABI == ABI_1_1
+    uint8_t reserved[112];
+#else
     int8_t embed_flash, cpus_num;
     uint32_t cpus_mask;
+#if SIM_ABI >= ABI_1_2
     uint8_t n_batch;
     int8_t use_cross_attn;
-    uint8_t reserved[104];
+#endif
+    uint8_t reserved[SIM_ABI >= ABI_1_2 ? 104 : 106];
+#endif
 } ExtendParam;
 
 typedef struct {
     const char *model_path;
-    int32_t max_context_len, max_new_tokens, top_k, n_keep;
+    int32_t max_context_len, max_new_tokens, top_k;
+#if SIM_ABI >= ABI_1_2_0
+    int32_t n_keep;
+#endif
     float top_p, temperature, repeat_penalty, frequency_penalty, presence_penalty;
     int32_t mirostat;
     float mirostat_tau, mirostat_eta;
     bool skip_special_token;
-#if SIM_ABI == 13
+#if SIM_ABI == ABI_1_3
     bool ignore_eos_token, is_async;
 #else
     bool is_async;
@@ -43,8 +58,10 @@ typedef struct {
 } SamplingParam;
 
 typedef struct {
+#if SIM_ABI >= ABI_1_2
     const char *role;
     bool enable_thinking;
+#endif
     int input_type;
     union {
         const char *prompt;
@@ -52,7 +69,7 @@ typedef struct {
             const int32_t *ids;
             size_t count;
         } tokens;
-        uint8_t largest[SIM_ABI == 13 ? 192 : 48];
+        uint8_t largest[SIM_ABI == ABI_1_3 ? 192 : SIM_ABI >= ABI_1_2_1B1 ? 48 : 24];
     };
 } Input;
 
@@ -65,22 +82,28 @@ typedef struct {
     int mode;
     void *lora;
     PromptCacheParam *prompt_cache;
-#if SIM_ABI == 13
+#if SIM_ABI == ABI_1_3
     SamplingParam *sampling;
     int keep_history;
     int32_t max_new_tokens;
-#else
+#elif SIM_ABI >= ABI_1_2_0
     int keep_history;
 #endif
 } InferParam;
 
 typedef struct {
+    const float *values;
+    int width, count;
+} Rows;
+
+typedef struct {
     const char *text;
     int32_t token_id;
-    struct {
-        const float *values;
-        int width, count;
-    } hidden, logits;
+    Rows hidden;
+#if SIM_ABI >= ABI_1_2_0
+    Rows logits;
+#endif
+#if SIM_ABI >= ABI_1_2
     struct {
         float prefill_ms;
         int prefill_tokens;
@@ -88,16 +111,38 @@ typedef struct {
         int generate_tokens;
         float memory_mb;
     } perf;
+#endif
 } Result;
 
+#if SIM_ABI >= ABI_1_2
 typedef int (*ResultCallback)(Result *, void *, int);
+#else
+typedef void (*ResultCallback)(Result *, void *, int);
+#endif
 
 typedef struct {
     ResultCallback on_result;
     void *result_userdata, *on_tokenize, *tokenize_userdata, *on_embed, *embed_userdata;
 } Callbacks;
 
-_Static_assert(sizeof(Param) == (SIM_ABI == 13 ? 184 : 208), "RKLLMParam");
-_Static_assert(sizeof(Input) == (SIM_ABI == 13 ? 208 : 64), "RKLLMInput, as of 1.3.1");
-_Static_assert(sizeof(InferParam) == (SIM_ABI == 13 ? 40 : 32), "RKLLMInferParam");
-_Static_assert(sizeof(Result) == 72, "RKLLMResult");
+#define SIZES(param, input, infer, result)                                \
+    _Static_assert(sizeof(Param) == param && sizeof(Input) == input &&    \
+                       sizeof(InferParam) == infer && sizeof(Result) == result, \
+                   "the sizes measured from the vendor's header")
+
+#if SIM_ABI == ABI_1_1
+#define VERSION "1.1.4"
+SIZES(200, 32, 24, 32);
+#elif SIM_ABI == ABI_1_2_0
+#define VERSION "1.2.0"
+SIZES(208, 32, 32, 48);
+#elif SIM_ABI == ABI_1_2_1B1
+#define VERSION "1.2.1b1"
+SIZES(208, 56, 32, 48);
+#elif SIM_ABI == ABI_1_2
+#define VERSION "1.2.3"
+SIZES(208, 64, 32, 72);
+#else
+#define VERSION "1.3.1"
+SIZES(184, 208, 40, 72);
+#endif

@@ -24,7 +24,7 @@ bool save_cache(const Model *model, const Text *settings, const char *path) {
     bool truncated = setting_is(settings, "save_fails", "truncated");
     FILE *file = path && (truncated || !enabled(settings, "save_fails")) ? fopen(path, "we") : NULL;
     if (!file) {
-        printf("E rkllm: failed to save prompt cache\n");
+        log_error("E rkllm: failed to save prompt cache");
         return !setting_is(settings, "save_fails", "error");
     }
     size_t size = model->reusable.count * sizeof(int32_t);
@@ -49,6 +49,7 @@ static bool is_whole(const Text *file) {
 EXPORT int rkllm_load_prompt_cache(Model *model, const char *path) {
     Text settings = read_control(model, "settings"), file = read_file(path), event = {0};
     bool whole = is_whole(&file), loads = whole && !enabled(&settings, "load_fails");
+    if (SIM_ABI < ABI_1_2 && model->file_loaded) loads = false; /* it wants a release first */
     bool crashes = (model->aborted_since_clear && enabled(&settings, "load_after_abort_crashes")) ||
                    (file.bytes && !whole && enabled(&settings, "damaged_cache_crashes"));
     event_begin(&event, model, "load_cache");
@@ -62,11 +63,11 @@ EXPORT int rkllm_load_prompt_cache(Model *model, const char *path) {
         for (size_t i = 0; i < header->count; i++)
             ids_add(&model->reusable, ((const int32_t *)(header + 1))[i]);
         model->cache_size = header->count;
-        model->seeded = true;
+        model->seeded = model->file_loaded = true;
         model->counters->loads++;
         sleep_ms(number(&settings, "load_ms"));
     } else {
-        printf("E rkllm: failed to load prompt cache\n");
+        log_error("E rkllm: failed to load prompt cache");
     }
     free(settings.bytes);
     free(file.bytes);
@@ -78,11 +79,18 @@ EXPORT int rkllm_release_prompt_cache(Model *model) {
     event_begin(&event, model, "release_cache");
     event_write(&event, model, &settings);
     if (model->seeded) empty_cache(model);
+    model->file_loaded = false;
     free(settings.bytes);
     return 0;
 }
 
+#if SIM_ABI >= ABI_1_2_0
+#if SIM_ABI >= ABI_1_2
 EXPORT int rkllm_clear_kv_cache(Model *model, int keep_system, const int *start, const int *end) {
+#else
+EXPORT int rkllm_clear_kv_cache(Model *model, int keep_system) {
+    const int *start = NULL, *end = NULL;
+#endif
     Text settings = read_control(model, "settings"), event = {0};
     bool ranged = start && end;
     event_begin(&event, model, "clear");
@@ -99,13 +107,15 @@ EXPORT int rkllm_clear_kv_cache(Model *model, int keep_system, const int *start,
         model->cache_size -= *end - *start;
         if (model->reusable.count > (size_t)*start) model->reusable.count = *start;
     } else {
-        printf("E rkllm: a range can be cleared only while paused\n");
+        log_error("E rkllm: a range can be cleared only while paused");
         code = -1;
     }
     free(settings.bytes);
     return code;
 }
+#endif
 
+#if SIM_ABI >= ABI_1_2
 EXPORT int rkllm_get_kv_cache_size(Model *model, int *sizes) {
     Text settings = read_control(model, "settings"), event = {0};
     bool fails = enabled(&settings, "cache_size_fails");
@@ -116,3 +126,4 @@ EXPORT int rkllm_get_kv_cache_size(Model *model, int *sizes) {
     free(settings.bytes);
     return fails ? -1 : 0;
 }
+#endif

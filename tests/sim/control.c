@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -162,6 +163,15 @@ void event_write(Text *event, const Model *model, const Text *settings) {
     }
     free(event->bytes);
     *event = (Text){0};
+}
+
+/* An error's text goes to stderr, and its newline to stdout. */
+void log_error(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    printf("\n");
 }
 
 double now_ms(void) {

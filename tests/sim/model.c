@@ -3,33 +3,53 @@
 
 #include <sys/mman.h>
 
-#if SIM_ABI == 13
-#define VERSION "1.3.1"
-#else
-#define VERSION "1.2.3"
-#endif
-
 EXPORT const char rkllm_sdk_banner[] = "RKLLM SDK (version: " VERSION " | simulated, for tests)";
 
+/* A setting, and one line that it prints. */
 static const char *const FAILURES[][2] = {
-    {"no_device", "E RKNN: [12:35:17.433] failed to open rknpu module, need to insmod rknpu dirver!\n"
-                  "E RKNN: [12:35:17.433] failed to open rknn device!\n"},
-    {"wrong_soc", "E rkllm: The model's target_platform does not match the real platform\n"},
-    {"model_too_new", "E rkllm: The rkllm-runtime version is lower than the rkllm-toolkit version.\n"
-                      "Please update rkllm-runtime to 9.9.9 or higher.\n"},
-    {"no_memory", "E RKNN: [09:40:45.140] failed to allocate handle, ret: -1, errno: 14\n"
-                  "E RKNN: [09:40:45.140] failed to malloc npu memory, size: 3085697024, flags: 0x2\n"
-                  "E RKNN: [09:40:45.148] load model file error!\n"},
+    {"no_device", "E RKNN: [12:35:17.433] failed to open rknpu module, need to insmod rknpu dirver!"},
+    {"no_device", "E RKNN: [12:35:17.433] failed to open rknn device!"},
+    {"wrong_soc", "E rkllm: The model's target_platform does not match the real platform"},
+    {"model_too_new", "E rkllm: The rkllm-runtime version is lower than the rkllm-toolkit version."},
+    {"model_too_new", "Please update rkllm-runtime to 9.9.9 or higher."},
+    {"no_memory", "E RKNN: [09:40:45.140] failed to allocate handle, ret: -1, errno: 12"},
+    {"no_memory", "E RKNN: [09:40:45.140] failed to malloc npu memory, size: 3085697024, flags: 0x2"},
+    {"no_memory", "E RKNN: [09:40:45.148] load model file error!"},
+    {"domain_full", "E RKNN: [09:40:45.140] failed to allocate handle, ret: -1, errno: 14"},
+    {"domain_full", "E RKNN: [09:40:45.140] failed to malloc npu memory, size: 3085697024, flags: 0x2"},
+    {"domain_full", "E RKNN: [09:40:45.148] load model file error!"},
     {"open_files", "E RKNN: [10:49:05.216] failed to convert handle(1020) to fd, ret: -1, "
-                   "errno: 24, errstr: Too many open files\n"
-                   "E RKNN: [10:49:05.216] failed to malloc npu memory, size: 80, flags: 0xa\n"},
+                   "errno: 24, errstr: Too many open files"},
+    {"open_files", "E RKNN: [10:49:05.216] failed to malloc npu memory, size: 80, flags: 0xa"},
 };
 
 EXPORT Param rkllm_createDefaultParam(void) {
-    return (Param){.max_context_len = 512, .max_new_tokens = -1, .top_k = 40, .n_keep = -1,
-                   .top_p = 0.9f, .temperature = 0.8f, .repeat_penalty = 1.1f,
-                   .mirostat_tau = 5, .mirostat_eta = 0.1f, .skip_special_token = true,
-                   .extend = {.cpus_num = 4, .cpus_mask = 0xF0, .n_batch = 1}};
+    return (Param){.max_context_len = 512, .max_new_tokens = -1, .top_k = 40, .top_p = 0.9f,
+                   .temperature = 0.8f, .repeat_penalty = 1.1f, .mirostat_tau = 5,
+                   .mirostat_eta = 0.1f, .skip_special_token = true,
+#if SIM_ABI >= ABI_1_2_0
+                   .n_keep = -1, .extend.cpus_num = 4, .extend.cpus_mask = 0xF0,
+#endif
+#if SIM_ABI >= ABI_1_2
+                   .extend.n_batch = 1,
+#endif
+    };
+}
+
+/* Another version's struct puts other values in these places. */
+static bool has_wrong_layout(const Param *param) {
+#if SIM_ABI >= ABI_1_2
+    return param->extend.n_batch != 1;
+#else
+    return param->extend.reserved[0] || !(param->top_p >= 0 && param->top_p <= 1) ||
+           param->mirostat_tau != 5;
+#endif
+}
+
+static bool fail_with(const char *failure) {
+    for (size_t i = 0; i < sizeof FAILURES / sizeof *FAILURES; i++)
+        if (!strcmp(failure, FAILURES[i][0])) log_error("%s", FAILURES[i][1]);
+    return false;
 }
 
 static bool has_magic(const char *path) {
@@ -42,28 +62,34 @@ static bool has_magic(const char *path) {
 
 static bool accept_model(const Model *model, const Param *param, const Text *settings) {
     int limit = enabled(settings, "context_limit") ? number(settings, "context_limit") : 16384;
-    printf("I rkllm: rkllm-runtime version: " VERSION ", rknpu driver version: 0.9.8, "
-           "platform: RK3576\nI rkllm: loading rkllm model from %s\n", param->model_path);
-    if (enabled(settings, "init_failure")) {
-        for (size_t i = 0; i < sizeof FAILURES / sizeof *FAILURES; i++)
-            if (setting_is(settings, "init_failure", FAILURES[i][0])) printf("%s", FAILURES[i][1]);
+    const char *driver = enabled(settings, "driver") ? setting(settings, "driver") : "0.9.8";
+    if (SIM_ABI >= ABI_1_2_0 && param->max_context_len > limit) { /* before it prints anything else */
+        log_error("E rkllm: max_context[%d] must be less than the model's max_context_limit[%d]",
+                  param->max_context_len, limit);
         return false;
     }
+    if (strverscmp(driver, "0.9.7") < 0)
+        printf("W rkllm: Warning: Your rknpu driver version is too low, please upgrade to 0.9.7\n");
+    printf("I rkllm: rkllm-runtime version: " VERSION ", rknpu driver version: %s, "
+           "platform: RK3576\nI rkllm: loading rkllm model from %s\n", driver, param->model_path);
+    if (enabled(settings, "init_failure")) return fail_with(setting(settings, "init_failure"));
+    if (enabled(settings, "rknn_program") && param->extend.base_domain_id == 0)
+        return fail_with("domain_full");
     if (!has_magic(param->model_path)) {
-        printf(": invalid magic characters\n: error: failed to load model\n");
+        log_error(SIM_ABI == ABI_1_1 ? "E RKNN: [11:51:52.906] invalid rknn llm model magic"
+                                     : ": invalid magic characters\n: error: failed to load model");
         return false;
     }
-    if (param->max_context_len > limit) {
-        printf("E rkllm: max_context[%d] must be less than the model's max_context_limit[%d]\n",
-               param->max_context_len, limit);
-        return false;
-    }
+#if SIM_ABI >= ABI_1_2_0
     if (!model->wrong_layout && __builtin_popcount(param->extend.cpus_mask) != param->extend.cpus_num) {
-        printf("E rkllm: Mismatch between enabled CPUs mask and expected count.\n");
+        log_error("E rkllm: Mismatch between enabled CPUs mask and expected count.");
         return false;
     }
     printf("I rkllm: rkllm-toolkit version: " VERSION ", max_context_limit: %d, npu_core_num: 2, "
            "target_platform: RK3576, model_dtype: W8A8\n", limit);
+#else
+    (void)model;
+#endif
     return true;
 }
 
@@ -84,15 +110,20 @@ static void record_init(Model *model, const Param *param, const Text *settings) 
     event_sampling(&event, &model->sampling, param->max_new_tokens);
     event_bool(&event, "skip_special", param->skip_special_token);
     event_bool(&event, "is_async", param->is_async);
-    event_number(&event, "n_keep", param->n_keep);
+    event_number(&event, "domain", param->extend.base_domain_id);
+#if SIM_ABI >= ABI_1_2
     event_number(&event, "n_batch", param->extend.n_batch);
+#endif
+#if SIM_ABI >= ABI_1_2_0
+    event_number(&event, "n_keep", param->n_keep);
     event_number(&event, "embed_flash", param->extend.embed_flash);
     event_number(&event, "cpus", param->extend.cpus_num);
     event_number(&event, "cpu_mask", param->extend.cpus_mask);
+#endif
     event_write(&event, model, settings);
 }
 
-#if SIM_ABI == 13
+#if SIM_ABI == ABI_1_3
 EXPORT int rkllm_init(Model **handle, const Param *param, const Callbacks *callbacks) {
     Model loaded = {.callback = callbacks->on_result, .callback_userdata = callbacks->result_userdata};
 #else
@@ -107,7 +138,8 @@ EXPORT int rkllm_init(Model **handle, const Param *param, ResultCallback callbac
     model->context = param->max_context_len;
     model->max_new_tokens = param->max_new_tokens;
     model->skip_special = param->skip_special_token;
-    model->wrong_layout = param->extend.n_batch != 1;
+    model->wrong_layout = has_wrong_layout(param);
+    model->raw = SIM_ABI == ABI_1_1;
     model->sampling = (SamplingParam){
         .top_k = param->top_k, .top_p = param->top_p, .temperature = param->temperature,
         .repeat_penalty = param->repeat_penalty, .frequency_penalty = param->frequency_penalty,
@@ -126,7 +158,7 @@ EXPORT int rkllm_init(Model **handle, const Param *param, ResultCallback callbac
     free(settings.bytes);
     if (crashes) crash();
     if (model->rejected && !seems_fine) {
-        printf("E rkllm: rkllm_init failed\n");
+        log_error("E rkllm: rkllm_init failed");
         free_model(model);
         return -1;
     }
@@ -145,6 +177,7 @@ EXPORT int rkllm_destroy(Model *model) {
     return 0;
 }
 
+#if SIM_ABI >= ABI_1_2_0
 EXPORT int rkllm_set_chat_template(Model *model, const char *system, const char *prefix,
                                    const char *postfix) {
     Text settings = read_control(model, "settings"), event = {0};
@@ -156,7 +189,7 @@ EXPORT int rkllm_set_chat_template(Model *model, const char *system, const char 
     event_string(&event, "postfix", postfix);
     event_write(&event, model, &settings);
     if (refused) {
-        printf("E rkllm: failed to set chat template\n");
+        log_error("E rkllm: failed to set chat template");
     } else if (!reset || !enabled(&settings, "reset_keeps_tools")) {
         /* Nothing leaves raw mode. */
         model->raw |= !reset && !setting_is(&settings, "raw_fails", "ignored");
@@ -167,7 +200,9 @@ EXPORT int rkllm_set_chat_template(Model *model, const char *system, const char 
     free(settings.bytes);
     return refused ? -1 : 0;
 }
+#endif
 
+#if SIM_ABI >= ABI_1_2
 EXPORT int rkllm_set_function_tools(Model *model, const char *system, const char *tools,
                                     const char *response_tag) {
     Text settings = read_control(model, "settings"), event = {0};
@@ -177,8 +212,11 @@ EXPORT int rkllm_set_function_tools(Model *model, const char *system, const char
     event_string(&event, "tools", tools);
     event_string(&event, "response_tag", response_tag);
     event_write(&event, model, &settings);
-    if (!valid) {
-        printf("E rkllm: failed to parse tools\n");
+    if (enabled(&settings, "no_template")) {
+        log_error("E rkllm: Failed to set function tools, possibly because the chat_template is empty.");
+        valid = false;
+    } else if (!valid) {
+        log_error("E rkllm: failed to parse tools");
     } else if (!model->raw) {
         text_set(&model->system, system);
         text_set(&model->tools, tools);
@@ -186,3 +224,4 @@ EXPORT int rkllm_set_function_tools(Model *model, const char *system, const char
     free(settings.bytes);
     return valid ? 0 : -1;
 }
+#endif

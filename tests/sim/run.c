@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-enum { CONTEXT_MARGIN = 4 };
+enum { CONTEXT_MARGIN = 4, LONGEST_CONTEXT_OF_1_1 = 4096, OPERATIONS_A_TOKEN = 30 };
 
 /* What a model says once its state is no longer the prompt's. */
 #define NONSENSE "zzz qqq zzz"
@@ -14,10 +14,10 @@ typedef struct {
     Text settings, input, said;
     Ids tokens;
     void *userdata;
-    const char *eos, *save_to, *ended, *aligned;
+    const char *role, *eos, *save_to, *ended, *aligned;
     int max_tokens, keep_history;
     size_t prefilled, cached, delivered;
-    bool by_id, resumed, lost, bos, shifted, leaked, poisoned;
+    bool thinking, by_id, resumed, lost, bos, shifted, leaked, poisoned;
     double prefill_ms;
 } Run;
 
@@ -48,16 +48,20 @@ static bool read_input(Run *run, const Input *input) {
     text_set(&run->input, input->prompt);
     run->bos = fault(run, "adds_bos") && (*input->prompt || !run->resumed);
     if (run->bos) tokenize(model, setting(&run->settings, "bos"), &run->tokens);
-    if (model->raw || run->resumed)
+    if (!model->raw && fault(run, "no_template"))
+        log_error("E rkllm: Chat template auto-parsing failed: please configure it via "
+                  "rkllm_set_chat_template.");
+    if (model->raw || run->resumed || fault(run, "no_template"))
         tokenize(model, input->prompt, &run->tokens);
     else
         tokenize_turn(run);
-    return !input->role || strcmp(input->role, "tool") || is_json_array(input->prompt);
+    return !run->role || strcmp(run->role, "tool") || is_json_array(input->prompt);
 }
 
 static void reuse_prefix(Run *run) {
     Model *model = run->model;
-    if (!run->keep_history && (model->seeded || !fault(run, "no_prefix_reuse")) &&
+    bool automatic = SIM_ABI >= ABI_1_2_0 && !fault(run, "no_prefix_reuse");
+    if (!run->keep_history && (model->seeded || automatic) &&
         !(run->by_id && fault(run, "no_token_reuse"))) {
         /* The last token is always computed again: its logits are needed. */
         while (run->cached + 1 < run->tokens.count && run->cached < model->reusable.count &&
@@ -109,11 +113,13 @@ static bool prefill(Run *run) {
     Model *model = run->model;
     int room = model->context - CONTEXT_MARGIN;
     if (run->tokens.count > (size_t)room) {
-        printf("E rkllm: prompt gather than max context (prompt: %zu tokens, max context: %d)\n",
+        log_error("E rkllm: prompt gather than max context (prompt: %zu tokens, max context: %d)",
                run->tokens.count, room);
         run->ended = "overflow";
         return false;
     }
+    if (SIM_ABI == ABI_1_1 && model->context > LONGEST_CONTEXT_OF_1_1)
+        log_error("E RKNN: [10:02:11.408] meet unkown shape");
     if (run->resumed)
         resume_reply(run);
     else
@@ -126,6 +132,29 @@ static bool prefill(Run *run) {
     model->has_saved |= run->save_to != NULL;
     if (run->save_to && !save_cache(model, &run->settings, run->save_to)) run->ended = "error";
     return !run->ended;
+}
+
+/* Before 1.2.1 a callback returns nothing. */
+static int call_back(const Run *run, Result *result, int state) {
+#if SIM_ABI >= ABI_1_2
+    return run->model->callback(result, run->userdata, state);
+#else
+    run->model->callback(result, run->userdata, state);
+    return 0;
+#endif
+}
+
+/* True if the NPU failed on the next token. The run goes on all the same. */
+static bool npu_fails(const Run *run) {
+    if (!fault(run, "npu_fails") || run->delivered < number(&run->settings, "npu_fails_after"))
+        return false;
+    for (int i = 0; i < OPERATIONS_A_TOKEN; i++) {
+        if (setting_is(&run->settings, "npu_fails", "matmul"))
+            log_error("E rkllm: matmul(w8a8) run failed");
+        else
+            log_error("E RKNN: [14:38:08.%03d] failed to submit!, op id: %d, op name: MatMul", i, i);
+    }
+    return true;
 }
 
 /* True if the host asked for a pause. */
@@ -147,7 +176,7 @@ static bool deliver(Run *run, int32_t id, const char *piece, size_t length) {
     }
     model->counters->delivered++;
     text_add(&run->said, piece, length);
-    int answer = model->callback(&result, run->userdata, waiting ? STATE_WAITING : STATE_NORMAL);
+    int answer = call_back(run, &result, waiting ? STATE_WAITING : STATE_NORMAL);
     bool pauses = answer == 1 && !fault(run, "pause_unsupported");
     if (pauses && !blank)
         model->pending.bytes[model->pending.length -= length] = 0;
@@ -184,7 +213,10 @@ static const char *generate(Run *run) {
         const char *piece = only_zeros ? "!" : *rest ? rest : run->eos;
         bool is_eos = !strncmp(piece, run->eos, strlen(run->eos));
         size_t length = is_eos ? strlen(run->eos) : piece_length(piece);
-        bool pauses = deliver(run, only_zeros ? 0 : piece_id(model, piece, length), piece, length);
+        if (is_eos && fault(run, "silent_eos")) return "eos";
+        int32_t id = only_zeros ? 0 : piece_id(model, piece, length);
+        bool pauses = npu_fails(run) ? deliver(run, id, NONSENSE, strlen(NONSENSE))
+                                     : deliver(run, id, piece, length);
         if (is_eos && !fault(run, "missed_eos")) return "eos";
         if (pauses) return "paused";
         past_eos |= is_eos;
@@ -198,16 +230,20 @@ static void *generate_and_report(void *argument) {
     run->ended = generate(run);
     Result result = {0};
     if (!strcmp(run->ended, "error")) {
-        printf("E rkllm: failed to run the model\n");
+        log_error("E rkllm: failed to run the model");
         if (setting_is(&run->settings, "run_error", "callback"))
-            run->model->callback(&result, run->userdata, STATE_ERROR);
+            call_back(run, &result, STATE_ERROR);
     } else if (strcmp(run->ended, "paused") &&
                (strcmp(run->ended, "aborted") || fault(run, "finish_after_abort"))) {
+#if SIM_ABI >= ABI_1_2
         result.perf.prefill_ms = run->prefill_ms;
         result.perf.prefill_tokens = run->prefilled;
         result.perf.generate_ms = now_ms() - start;
         result.perf.generate_tokens = run->delivered ? run->delivered - 1 : 0;
-        run->model->callback(&result, run->userdata, STATE_FINISH);
+#else
+        (void)start;
+#endif
+        call_back(run, &result, STATE_FINISH);
     }
     return NULL;
 }
@@ -218,7 +254,7 @@ static void execute(Run *run, bool valid) {
     model->paused = false;
     if (!valid || model->rejected || (model->raw && setting_is(&run->settings, "raw_fails", "run")) ||
         (was_paused && setting_is(&run->settings, "resume_broken", "error"))) {
-        printf("E rkllm: rkllm_run failed\n");
+        log_error("E rkllm: rkllm_run failed");
         run->ended = "error";
         return;
     }
@@ -244,14 +280,14 @@ static void add_outcome(Text *event, const Run *run) {
     event_bool(event, "poisoned", run->poisoned);
 }
 
-static void add_request(Text *event, const Run *run, const Input *input) {
+static void add_request(Text *event, const Run *run) {
     event_string(event, "prompt", text_of(&run->input));
     event_string(event, "input", run->by_id ? "tokens" : "text");
-    event_string(event, "role", input->role);
+    event_string(event, "role", run->role);
     event_string(event, "save_to", run->save_to);
     event_string(event, "system", text_of(&run->model->system));
     event_string(event, "tools", text_of(&run->model->tools));
-    event_bool(event, "thinking", input->enable_thinking);
+    event_bool(event, "thinking", run->thinking);
     event_bool(event, "raw", run->model->raw);
     event_bool(event, "resumed", run->resumed);
     event_bool(event, "bos", run->bos);
@@ -263,13 +299,19 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
                .settings = read_control(model, "settings"),
                .userdata = userdata ? userdata : model->callback_userdata,
                .max_tokens = model->max_new_tokens,
+#if SIM_ABI >= ABI_1_2_0
                .keep_history = infer->keep_history,
+#endif
+#if SIM_ABI >= ABI_1_2
+               .role = input->role,
+               .thinking = input->enable_thinking,
+#endif
                .by_id = input->input_type == INPUT_TOKEN};
     const SamplingParam *sampling = &model->sampling;
-#if SIM_ABI == 13
+#if SIM_ABI == ABI_1_3
     if (infer->sampling) sampling = infer->sampling;
     if (infer->max_new_tokens > 0) run.max_tokens = infer->max_new_tokens;
-#else
+#elif SIM_ABI == ABI_1_2
     if (!infer->prompt_cache && model->has_saved && fault(&run, "null_cache_params_crash")) crash();
 #endif
     if (model->wrong_layout) crash();
@@ -286,7 +328,7 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
     const char *log_level = getenv("RKLLM_LOG_LEVEL");
     if (log_level && atoi(log_level) >= 2) printf("I rkllm: prompt: %s\n", text_of(&run.input));
     model->counters->runs++;
-    add_request(&event, &run, input);
+    add_request(&event, &run);
     event_sampling(&event, sampling, run.max_tokens);
     add_outcome(&event, &run);
     event_write(&event, model, &run.settings);
@@ -320,4 +362,6 @@ EXPORT int rkllm_abort(Model *model) {
     return 0;
 }
 
-EXPORT int rkllm_is_running(Model *model) { return model->running; }
+EXPORT int rkllm_is_running(Model *model) {
+    return SIM_ABI == ABI_1_1 ? !model->running : model->running; /* as each header says */
+}

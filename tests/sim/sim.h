@@ -43,7 +43,7 @@ typedef struct {
 
     Ids reusable;      /* the previous prompt, or a loaded cache file */
     size_t cache_size; /* tokens in the cache */
-    bool seeded, has_saved, aborted_since_clear, has_history;
+    bool seeded, file_loaded, has_saved, aborted_since_clear, has_history;
     int keep_history;
 
     Text script;     /* the reply being given */
@@ -75,6 +75,7 @@ void event_number(Text *event, const char *key, double value);
 void event_bool(Text *event, const char *key, bool value);
 void event_sampling(Text *event, const SamplingParam *sampling, int max_tokens);
 void event_write(Text *event, const Model *model, const Text *settings);
+void log_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 double now_ms(void);
 void sleep_ms(double milliseconds);
 _Noreturn void crash(void);

@@ -5,8 +5,15 @@ import re
 from itertools import groupby
 from pathlib import Path
 
-_MEASURED = json.loads((Path(__file__).parents[1] / "data" / "rkllm_abi.json").read_text())
-LAYOUTS = {"1.2": _MEASURED["1.2.1-1.2.3"], "1.3": _MEASURED["1.3.0"]}
+_DATA = Path(__file__).parents[1] / "data"
+_MEASURED = json.loads((_DATA / "rkllm_abi.json").read_text())
+OLD_LAYOUTS = json.loads((_DATA / "rkllm_old_abi.json").read_text())
+LAYOUTS = {
+    "1.1": OLD_LAYOUTS["1.1.0-1.1.4"],
+    "1.2.0": OLD_LAYOUTS["1.2.0"],
+    "1.2": _MEASURED["1.2.1-1.2.3"],
+    "1.3": _MEASURED["1.3.0"],
+}
 CALLBACK = " (callback)"
 
 

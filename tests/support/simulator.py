@@ -13,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "tests" / "sim"
 MODEL_MAGIC = bytes.fromhex("DAEEB336")
+OLD_ABIS = ("1.1", "1.2.0", "1.2.1b1")
+ABIS = (*OLD_ABIS, "1.2", "1.3")  # "1.2" is 1.2.1 to 1.2.3
 FLAGS = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
 
 # Modelled board time, in seconds (docs/runtime.md).
@@ -26,6 +28,7 @@ DEFAULTS = {
     "init_ms": 0,
     "load_ms": 0,  # for each cache file
     "context_limit": 4096,
+    "driver": "0.9.8",  # the version that init prints
     "eos": "<|im_end|>",
     "bos": "<bos>",
     "adds_bos": False,
@@ -34,6 +37,8 @@ DEFAULTS = {
     "cache_padding": 0,  # bytes added to each cache file
     # Loading. A hang of any kind lasts until its setting is switched off.
     "init_failure": None,
+    "rknn_program": False,  # one has filled IOMMU domain 0
+    "no_template": False,  # the model file holds none that the runtime can parse
     "init_crash": False,
     "init_seems_fine": False,  # init returns 0 on a rejected model, and every run fails
     "init_hang": False,
@@ -43,10 +48,13 @@ DEFAULTS = {
     # A run.
     "run_error": None,
     "error_after": 0,  # tokens
+    "npu_fails": None,  # every operation logs an error, and tokens keep coming as nonsense
+    "npu_fails_after": 0,  # tokens of each run
     "run_crash": False,
     "hang": None,
     "hang_after": 0,  # tokens
     "missed_eos": False,  # EOS is delivered, and the model rambles on
+    "silent_eos": False,  # the run ends with no token for EOS
     "null_text": False,  # NULL in place of every empty text
     "split_characters": False,  # parts of a character come as NORMAL tokens
     "callback_thread": False,
@@ -80,11 +88,13 @@ CHOICES = {
         "wrong_soc",
         "model_too_new",
         "no_memory",
+        "domain_full",
         "open_files",
         "silent",
     ),
     "raw_fails": ("run", "refused", "empty", "ignored"),
     "run_error": ("silent", "callback"),
+    "npu_fails": ("matmul", "submit"),
     "hang": ("abortable", "forever"),
     "resume_broken": ("fresh", "error"),  # "fresh" takes the input for a new prompt
     "save_fails": ("silent", "error", "truncated"),
@@ -102,8 +112,8 @@ ADDED_TOKENS = (
 
 
 def build(abi, compiler="cc"):
-    """Return the library for "1.2" or "1.3", compiled once for each state of its source."""
-    command = [compiler, *FLAGS, "-DSIM_ABI=" + {"1.2": "12", "1.3": "13"}[abi]]
+    """Return the library for one of ABIS, compiled once for each state of its source."""
+    command = [compiler, *FLAGS, "-DSIM_ABI=ABI_" + abi.upper().replace(".", "_")]
     digest = hashlib.sha256(repr(command).encode())
     for source in sorted(SOURCES.glob("*.[ch]")):
         digest.update(source.read_bytes())

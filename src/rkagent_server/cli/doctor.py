@@ -23,6 +23,10 @@ DAEMON_FLAGS = {
     "template": "NAME",
     "tokenizer": "DIR",
     "context": "TOKENS",
+    "base-domain-id": "NUMBER",
+    "api-key-file": "FILE",
+    "cors-origin": "ORIGINS",
+    "preload": "FILE",
     "bind": "ADDRESS",
     "port": "PORT",
     "host-root": "DIR",
@@ -33,7 +37,7 @@ def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]
     parser = subparsers.add_parser(
         "doctor",
         help="check that this board can serve a model, and say what to fix",
-        description="Check the chip, its driver, the library, the model, memory and the port.",
+        description="Check the settings, chip, driver, library, model, memory and port.",
     )
     parser.add_argument(
         "--probe",
@@ -46,7 +50,7 @@ def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]
         type=_seconds,
         default=300,
         metavar="SECONDS",
-        help="after this, one of the probe's experiments has hung (default: 300)",
+        help="an experiment has hung after this, and a minute for each GiB of model (default: 300)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     daemon = parser.add_argument_group(
@@ -77,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a serial console may be ASCII
-    examination = Examination(settings)
+    examination = Examination(settings, given["config"], bind_is_flag=bool(given["bind"]))
     report = Report(given["config"], as_json=args.json)
     try:
         report.add("checks", examination.checks(before_probe=args.probe is not None))

@@ -26,6 +26,7 @@ class CpuBackend:
         self._threads = threads
         self._context: Context | None = None
         self._fingerprint = ""
+        self.fault: str | None = None
 
     def load(self) -> ModelInfo:
         self.close()

@@ -8,10 +8,10 @@ from pathlib import Path
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.host import board
 from rkagent_server.host.thermal import read_temperature
+from rkagent_server.rkllm.driver import VENDOR_KERNEL, is_older
 
 SUPPORTED_SOCS = ("RK3576", "RK3588", "RK3562", "RV1126B")
-WANTED_DRIVER = (0, 9, 8)
-VENDOR_KERNEL = "Boot Rockchip's vendor kernel (5.10 or 6.1) with rknpu 0.9.8 or later."
+FIRST_SOUND_DRIVER = "0.9.0"  # reports of failed operations are about 0.8.2
 WARM_CELSIUS, HOT_CELSIUS = 75, 95
 GIGABYTE = 1 << 30
 # Rules of thumb. The embeddings stay on flash, so a model takes somewhat less than its file.
@@ -37,7 +37,10 @@ def check_soc(root: Path) -> Finding:
 def check_driver(root: Path) -> Finding:
     version = board.read_driver_version(root)
     if version is not None:
-        if tuple(map(int, version.split("."))) < WANTED_DRIVER:
+        if is_older(version, FIRST_SOUND_DRIVER):
+            detail = f"rknpu {version} is too old: a model loads, but the NPU cannot compute it."
+            return failure(detail, VENDOR_KERNEL)
+        if is_older(version):
             return warning(f"rknpu {version} is old: large models may not load.", VENDOR_KERNEL)
         return passed(f"rknpu {version}")
     if board.find_npu_nodes(root):
@@ -76,6 +79,18 @@ def check_device(root: Path) -> Finding:
     if for_root_alone:
         return warning(f"The service's user may not open {names(for_root_alone)}.", udev_rule)
     return passed(names(nodes))
+
+
+def check_domain(given: int | None, root: Path) -> Finding:
+    domain, usual = board.choose_domain(given, root), board.choose_domain(None, root)
+    if domain == usual or (domain and usual):
+        return passed(f"The model starts in IOMMU domain {domain}")
+    detail = (
+        "The model would share the 4 GB of IOMMU domain 0 with every .rknn program."
+        if usual
+        else "On this chip, Rockchip's own programs use IOMMU domain 0 alone."
+    )
+    return warning(detail, f"Leave --base-domain-id unset, which gives {usual}.")
 
 
 def check_memory(root: Path, model_bytes: int | None, *, already_loaded: bool) -> Finding:

@@ -26,7 +26,7 @@ def prefix_reuse(subject: Subject) -> Finding:
 
 def cache_file(subject: Subject) -> Finding:
     try:
-        tokens = _save(subject).prompt_tokens
+        saved = _save(subject)
         subject.run(OTHER)
         start = time.monotonic()
         subject.handle.load_cache(subject.cache_file)
@@ -34,9 +34,14 @@ def cache_file(subject: Subject) -> Finding:
         reply = subject.run(LONGER)
     except RunError as error:
         return warning(str(error), NO_SNAPSHOTS)
+    if not subject.features.counts_tokens:
+        detail = (
+            f"Saved, and loaded in {seconds:.2f} s. With no token counts, its use does not show"
+        )
+        return passed(detail, load_seconds=seconds)
     if not _mostly_reused(reply):
         return warning(f"After a cache file was loaded, {_reuse(reply)}.", NO_SNAPSHOTS)
-    size = subject.cache_file.stat().st_size
+    size, tokens = subject.cache_file.stat().st_size, saved.prompt_tokens
     return passed(
         f"{_reuse(reply)}; {size / tokens:.0f} bytes a token, loaded in {seconds:.2f} s",
         bytes_per_token=size / tokens,
@@ -136,7 +141,7 @@ def early_abort(subject: Subject) -> Finding:
 
 def cache_after_abort(subject: Subject) -> Finding:
     expected = subject.baseline(PREFIX)
-    subject.run(PREFIX, save=True)
+    subject.run(PREFIX, save=subject.features.cache_files)
     _run_and_abort(subject)
     if subject.run(PREFIX).ids[:COMPARED] != expected.ids[:COMPARED]:
         return warning("An abort spoils the cache until it is cleared.")

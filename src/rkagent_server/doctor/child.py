@@ -6,6 +6,7 @@ the parent must never start a thread, nor load the runtime or a tokenizer.
 
 import faulthandler
 import json
+import logging
 import math
 import os
 import resource
@@ -76,8 +77,10 @@ def _be_the_child(
         # A core dump would be as large as the model.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.disable()
+        # One file for both: the runtime sends an error to stderr, and its newline to stdout.
         os.dup2(log.descriptor, STDOUT)
         os.dup2(log.descriptor, STDERR)
+        logging.disable()  # or our own warnings would be read back as the runtime's
         line_buffer_stdout()
         try:
             finding = check(log)

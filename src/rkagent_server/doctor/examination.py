@@ -10,9 +10,12 @@ from rkagent_server.doctor.child import in_child
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.doctor.port_check import check_port
 from rkagent_server.doctor.probe import Probe
-from rkagent_server.host.board import read_soc
+from rkagent_server.doctor.settings_check import check_daemon_settings
+from rkagent_server.host.board import choose_domain, read_soc
 from rkagent_server.rkllm.library import Runtime, find_library, identify
+from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.settings import Settings
+from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError
 
 Named = tuple[str, Finding]
@@ -20,7 +23,8 @@ CHECK_SECONDS = 120  # a tokenizer may have to be downloaded
 
 
 class Examination:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, config: str | None, *, bind_is_flag: bool) -> None:
+        self._config, self._bind_is_flag = config, bind_is_flag
         self._settings = settings
         self._root = settings.host_root
         # Each is set once its check has found it usable.
@@ -31,12 +35,17 @@ class Examination:
 
     def checks(self, *, before_probe: bool) -> Iterator[Named]:
         port, daemon_is_up = check_port(self._settings.bind, self._settings.port)
+        yield (
+            "settings",
+            check_daemon_settings(self._settings, self._config, bind_is_flag=self._bind_is_flag),
+        )
         if self._settings.model and not self._settings.uses_npu:
             yield "model", _check_cpu_model(self._settings.model)
         else:
             yield "soc", board_checks.check_soc(self._root)
             yield "driver", board_checks.check_driver(self._root)
             yield "device", board_checks.check_device(self._root)
+            yield "domain", board_checks.check_domain(self._settings.base_domain_id, self._root)
             yield from self._check_library()
             yield from self._check_model()
         # A probe needs room for a copy of its own.
@@ -49,7 +58,7 @@ class Examination:
         yield "memory", memory
         yield "governor", board_checks.check_governor(self._root)
         yield "temperature", board_checks.check_temperature(self._root)
-        if daemon_is_up and before_probe:
+        if daemon_is_up and before_probe and port.status == "pass":
             port = warning(f"{port.detail}.", "Stop it, or its work will lower the probe's rates.")
         yield "port", port
 
@@ -58,7 +67,9 @@ class Examination:
         if self._runtime is None or self._model is None or not self._fits:
             yield "load", failure("The probe needs the library, a .rkllm model and room for it.")
             return
-        probe = Probe(self._runtime, self._model, self._settings.context, timeout)
+        domain = choose_domain(self._settings.base_domain_id, self._root)
+        options = LoadOptions(self._settings.context, domain, Sampling())
+        probe = Probe(self._runtime, self._model, options, timeout)
         for named in probe.findings(names):
             self.runtime_log = probe.log
             yield named
@@ -92,7 +103,9 @@ class Examination:
             yield "template", skipped("There is no usable model.")
             return
         template, _ = in_child(
-            lambda _: file_checks.check_template(model, settings.template, settings.tokenizer),
+            lambda _: file_checks.check_template(
+                model, settings.template, settings.tokenizer, self._runtime
+            ),
             CHECK_SECONDS,
         )
         yield "template", template

@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from rkagent_server.doctor.finding import Finding, passed, warning
+from rkagent_server.doctor.finding import Finding, failure, passed, warning
 from rkagent_server.rkllm.declarations import declarations_for
-from rkagent_server.rkllm.library import Runtime, inspect, open_library
+from rkagent_server.rkllm.features import FEATURES
+from rkagent_server.rkllm.library import NEEDS_TEMPLATE, UPGRADE, Runtime, inspect, open_library
 from rkagent_server.rkllm.model_file import check_model_file
 
 SOC_IN_NAME = re.compile(r"r[kv]\d{4}", re.IGNORECASE)
@@ -19,6 +20,8 @@ def check_library(runtime: Runtime) -> Finding:
             f"{detail} by --runtime-version, though it says {stated}.",
             "If their layouts differ, the first run crashes: try --probe.",
         )
+    if reduction := FEATURES[runtime.abi].reduction:
+        return warning(f"{detail}, which runs in a reduced mode: {reduction}.", UPGRADE)
     return passed(detail)
 
 
@@ -44,9 +47,14 @@ def check_model(model: Path, soc: str | None) -> Finding:
     return passed(str(model))
 
 
-def check_template(model: Path, template: str, tokenizer: str | None) -> Finding:
+def check_template(
+    model: Path, template: str, tokenizer: str | None, runtime: Runtime | None
+) -> Finding:
     """Check the chat template. Run this in a child: a tokenizer starts threads."""
+    from rkagent_server.prompt.runtime_format import RuntimeFormat
     from rkagent_server.prompt.selection import describe_template
 
     chosen, warnings = describe_template(model, template, tokenizer)
+    if chosen == RuntimeFormat.description and runtime and not FEATURES[runtime.abi].own_template:
+        return failure(NEEDS_TEMPLATE.format(version=runtime.version))
     return warning(chosen, " ".join(warnings)) if warnings else passed(chosen)

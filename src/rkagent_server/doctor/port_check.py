@@ -36,7 +36,11 @@ def check_port(host: str, port: int) -> tuple[Finding, bool]:
         return failure(f"Another program holds {address}.", fix), False
     if health["status"] == "failed":
         detail = f"The daemon on {address} could not load its model: {health.get('error')}"
-        return failure(detail, "Restart it once that is put right."), False
+        return failure(
+            detail, "Put that right. If the daemon does not load by itself, restart it."
+        ), False
+    if fault := health.get("npu_error"):
+        return failure(f"The daemon on {address} reports: {fault}"), True
     return passed(f"The daemon is on {address}, and {health['status']}"), True
 
 

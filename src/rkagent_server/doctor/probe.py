@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +12,29 @@ from rkagent_server.doctor import run_experiments as runs
 from rkagent_server.doctor.child import FileLog, in_child
 from rkagent_server.doctor.finding import Finding, Status, failure, skipped
 from rkagent_server.doctor.subject import Inconclusive, Subject
+from rkagent_server.rkllm.features import FEATURES, Features
 from rkagent_server.rkllm.library import Runtime
+from rkagent_server.rkllm.parameters import LoadOptions
 
 SMALL_CONTEXT = 512
+# Others saw a cold load take 10 s for each GB. A slow SD card needs several times that.
+LOAD_SECONDS_PER_GIB = 60
+
+
+@dataclass(frozen=True)
+class Need:
+    """What an experiment cannot do without, and an old runtime lacks."""
+
+    what: str
+    is_met: Callable[[Features], bool]
+
+
+TEMPLATE = Need("chat template of its own", lambda has: has.own_template)
+COUNTS = Need("token counts", lambda has: has.counts_tokens)
+LIMIT = Need("token limit for a single run", lambda has: has.limit_per_run)
+TOOLS = Need("tools of its own", lambda has: has.native_tools)
+FILES = Need("cache files that the daemon can use", lambda has: has.cache_files)
+PAUSES = Need("pauses", lambda has: has.pauses)
 
 
 @dataclass(frozen=True)
@@ -23,6 +43,7 @@ class Experiment:
     if_lost: Status = "failure"  # "warning" where the daemon avoids what crashed or hung
     longest: int = 12  # tokens in each reply
     context: int | None = SMALL_CONTEXT  # None takes the daemon's
+    needs: Need | None = None
 
     @property
     def name(self) -> str:
@@ -32,22 +53,22 @@ class Experiment:
 EXPERIMENTS = (
     Experiment(runs.load, context=None),
     Experiment(runs.speed, longest=32, context=None),
-    Experiment(runs.end_of_reply, longest=64),
+    Experiment(runs.end_of_reply, longest=64, needs=TEMPLATE),
     Experiment(runs.raw_mode),
-    Experiment(runs.control_tokens, longest=24),
+    Experiment(runs.control_tokens, longest=24, needs=COUNTS),
     Experiment(runs.token_input),
-    Experiment(runs.usage),
-    Experiment(runs.token_limit),
+    Experiment(runs.usage, needs=COUNTS),
+    Experiment(runs.token_limit, needs=LIMIT),
     Experiment(runs.long_prompt),
-    Experiment(runs.native_tools, "warning", longest=2, context=1024),
-    Experiment(cache.prefix_reuse, longest=2),
-    Experiment(cache.cache_file, longest=2),
-    Experiment(cache.damaged_cache_file, "warning", longest=2),
-    Experiment(cache.pause),
-    Experiment(cache.resume),
-    Experiment(cache.prefix_after_resume),
-    Experiment(cache.pause_on_end, longest=24),
-    Experiment(cache.clear_in_pause, "warning"),
+    Experiment(runs.native_tools, "warning", longest=2, context=1024, needs=TOOLS),
+    Experiment(cache.prefix_reuse, longest=2, needs=COUNTS),
+    Experiment(cache.cache_file, longest=2, needs=FILES),
+    Experiment(cache.damaged_cache_file, "warning", longest=2, needs=FILES),
+    Experiment(cache.pause, needs=PAUSES),
+    Experiment(cache.resume, needs=PAUSES),
+    Experiment(cache.prefix_after_resume, needs=PAUSES),
+    Experiment(cache.pause_on_end, longest=24, needs=PAUSES),
+    Experiment(cache.clear_in_pause, "warning", needs=PAUSES),
     Experiment(cache.abort, longest=24),
     Experiment(cache.early_abort, "warning"),
     Experiment(cache.cache_after_abort, "warning"),
@@ -56,11 +77,12 @@ EXPERIMENTS = (
 
 
 class Probe:
-    def __init__(self, runtime: Runtime, model: Path, context: int, timeout: float) -> None:
+    def __init__(self, runtime: Runtime, model: Path, options: LoadOptions, timeout: float) -> None:
+        """Each experiment gets `timeout`, beside the time that its load may take."""
         self._runtime = runtime
         self._model = model
-        self._context = context
-        self._timeout = timeout
+        self._options = options
+        self._timeout = timeout + LOAD_SECONDS_PER_GIB * model.stat().st_size // 2**30
         self.log: list[str] = []  # what the library printed during the first experiment
 
     def findings(self, names: Collection[str]) -> Iterator[tuple[str, Finding]]:
@@ -73,6 +95,12 @@ class Probe:
             return
         with scratch as folder:
             for experiment in chosen:
+                if (need := experiment.needs) and not need.is_met(FEATURES[self._runtime.abi]):
+                    yield (
+                        experiment.name,
+                        skipped(f"Runtime {self._runtime.version} has no {need.what}."),
+                    )
+                    continue
                 conduct = partial(self._conduct, experiment, Path(folder))
                 finding, lines = in_child(conduct, self._timeout, experiment.if_lost)
                 self.log = self.log or lines
@@ -81,8 +109,9 @@ class Probe:
                     return
 
     def _conduct(self, experiment: Experiment, folder: Path, log: FileLog) -> Finding:
-        context = experiment.context or self._context
-        subject = Subject(self._runtime, self._model, context, experiment.longest, log, folder)
+        context = experiment.context or self._options.context
+        options = replace(self._options, context=context, max_new_tokens=experiment.longest)
+        subject = Subject(self._runtime, self._model, options, log, folder)
         try:
             return experiment.run(subject)
         except Inconclusive as reason:

@@ -5,7 +5,8 @@ import threading
 
 from rkagent_server.doctor.finding import Finding, failure, passed, skipped, warning
 from rkagent_server.doctor.subject import QUESTION, Subject, counting, looks_like_end
-from rkagent_server.rkllm.causes import overflow
+from rkagent_server.rkllm.causes import explain_failure, lacks_template, overflow
+from rkagent_server.rkllm.driver import old_driver_warning
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import RunError
 
@@ -26,9 +27,11 @@ TOOLS = json.dumps(
 
 
 def load(subject: Subject) -> Finding:
-    reply = subject.run(QUESTION)
+    reply = subject.run(QUESTION if subject.features.own_template else counting(5))
     if not reply.ids:
         return failure("The model loaded, but its first run gave no token.")
+    if old := old_driver_warning(subject.handle.driver):
+        return warning(old)
     thread = "the caller's" if reply.threads == {threading.get_ident()} else "another"
     return passed(
         f"Loaded in {subject.load_seconds:.1f} s with a context of {subject.handle.context}; "
@@ -46,9 +49,15 @@ def speed(subject: Subject) -> Finding:
         return skipped("The model stopped counting at once.")
     per_token = (reply.times[-1] - reply.times[0]) / (len(reply.times) - 1)
     first = reply.times[0]
+    rate = f"{1 / per_token:.2f} tokens a second over {len(reply.times)} tokens"
+    if not subject.features.counts_tokens:
+        return passed(
+            f"{rate}; first token in {first:.2f} s",
+            decode_tokens_per_second=1 / per_token,
+            first_token_seconds=first,
+        )
     return passed(
-        f"{1 / per_token:.2f} tokens a second over {len(reply.times)} tokens; "
-        f"first token of a {reply.prompt_tokens}-token prompt in {first:.2f} s",
+        f"{rate}; first token of a {reply.prompt_tokens}-token prompt in {first:.2f} s",
         decode_tokens_per_second=1 / per_token,
         prefill_tokens_per_second=reply.prompt_tokens / first,
         first_token_seconds=first,
@@ -58,6 +67,8 @@ def speed(subject: Subject) -> Finding:
 
 def end_of_reply(subject: Subject) -> Finding:
     reply = subject.run(QUESTION)
+    if lacks_template(reply.log):
+        return warning(explain_failure(reply.log))
     ends = [index for index, text in enumerate(reply.texts) if looks_like_end(text)]
     if not ends:
         return skipped(f"No EOS was seen in {len(reply.ids)} tokens.")
@@ -73,14 +84,20 @@ def end_of_reply(subject: Subject) -> Finding:
 
 def raw_mode(subject: Subject) -> Finding:
     fix = "Use --template runtime, which has no steering and no snapshots."
+    if not subject.features.own_template:
+        fix = "Upgrade librkllmrt.so."
     try:
         subject.handle.enter_raw_mode()
         reply = subject.run(counting(5))
-        added = subject.run("1").prompt_tokens
+        added = subject.run("1").prompt_tokens if subject.features.counts_tokens else None
     except RunError as error:
         return warning(str(error), fix)
     if all(looks_like_end(text) or not text for text in reply.texts):
         return warning("The model says nothing in raw mode.", fix)
+    if added is None:
+        return passed(
+            "It runs. With no token counts, a template that is still applied would not show"
+        )
     if added > LONGEST_BARE_DIGIT:
         return failure(f"One digit became {added} tokens: the template is still applied.", fix)
     return passed("Text goes in as it is")
@@ -109,6 +126,8 @@ def token_input(subject: Subject) -> Finding:
         return warning(str(error), fix)
     if not any(reply.ids):
         return warning("Token input yields only token 0.", fix)
+    if not subject.features.counts_tokens:
+        return passed("Ids are taken")
     if reply.prompt_tokens != len(ids):
         return warning(f"{len(ids)} ids became {reply.prompt_tokens} tokens.", fix)
     if not subject.run([*ids, ids[0]]).reused:
@@ -137,8 +156,6 @@ def usage(subject: Subject) -> Finding:
 
 
 def token_limit(subject: Subject) -> Finding:
-    if not subject.features.limit_per_run:
-        return skipped("On 1.2, sampling and the limit are fixed at the load.")
     subject.baseline(counting(5))
     delivered = len(subject.run(counting(5), sampling=Sampling(max_tokens=3)).ids)
     if delivered != 3:
@@ -148,15 +165,13 @@ def token_limit(subject: Subject) -> Finding:
 
 def long_prompt(subject: Subject) -> Finding:
     subject.baseline("1", at_least=0)
-    subject.log.take()
     result = subject.handle.run(counting(subject.handle.context), lambda *_: False)
-    lines = subject.log.take()
     fix = "Put the model's tokenizer beside it, so that the daemon counts for itself."
     if not result.failed:
         return warning("A prompt longer than the context was accepted.", fix)
-    lengths = overflow(lines)
+    lengths = overflow(result.log)
     if lengths is None:
-        return warning(f"A long prompt is refused in unknown words: {lines[-2:]}", fix)
+        return warning(f"A long prompt is refused in unknown words: {result.log[-2:]}", fix)
     return passed(f"Refused, with both lengths: {lengths[0]} against {lengths[1]}")
 
 

@@ -15,8 +15,9 @@ from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
 from rkagent_server.rkllm.library import Runtime
 from rkagent_server.rkllm.log import LogSource
+from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.values.conversation import Sampling
-from rkagent_server.values.errors import RunError
+from rkagent_server.values.errors import NpuFailure, RunError
 
 QUESTION = "Answer with the one word OK."
 
@@ -35,6 +36,7 @@ class Reply:
     texts: list[str] = field(default_factory=list)
     times: list[float] = field(default_factory=list)  # of each token, since the run began
     threads: set[int] = field(default_factory=set)
+    log: list[str] = field(default_factory=list)
     finished: bool = False
     prefilled: int | None = None
     cache_size: int | None = None
@@ -58,29 +60,14 @@ class Reply:
 
 class Subject:
     def __init__(
-        self,
-        runtime: Runtime,
-        model: Path,
-        context: int,
-        longest: int,
-        log: LogSource,
-        folder: Path,
+        self, runtime: Runtime, model: Path, options: LoadOptions, log: LogSource, folder: Path
     ) -> None:
-        """Load the model. A run ends after `longest` tokens, and cache files go in `folder`."""
+        """Load the model. Cache files go in `folder`."""
         self.features = FEATURES[runtime.abi]
-        self.log = log
         self.cache_file = folder / "probe.cache"
         self.cache_file.unlink(missing_ok=True)
         start = time.monotonic()
-        self.handle = Handle(
-            runtime,
-            model,
-            context=context,
-            sampling=Sampling(),
-            skip_special=False,
-            log=log,
-            max_new_tokens=longest,
-        )
+        self.handle = Handle(runtime, model, options, log)
         self.load_seconds = time.monotonic() - start
 
     def run(
@@ -105,8 +92,9 @@ class Subject:
         save_to = self.cache_file if save else None
         result = self.handle.run(data, on_token, sampling=sampling, save_to=save_to)
         if result.failed:
-            reason = explain_failure(self.handle.load_log + self.log.take())
+            reason = explain_failure(self.handle.load_log + result.log)
             raise RunError(f"A run failed with {result.code}. {reason}")
+        reply.log = result.log
         reply.finished = result.finished
         reply.prefilled = result.prefill_tokens
         reply.cache_size = self.handle.cache_size()
@@ -117,6 +105,8 @@ class Subject:
         try:
             self.handle.enter_raw_mode()
             reply = self.run(prompt)
+        except NpuFailure:
+            raise
         except RunError:
             raise Inconclusive("It needs raw mode.") from None
         if len(reply.ids) < at_least:

@@ -43,6 +43,10 @@ class ModelInfo:
     fingerprint: str  # changes with the model file, the runtime or the context
     per_request_sampling: bool = True
     complaint: str = ""  # a load can seem to succeed on a rejected file: this says why runs fail
+    can_pause: bool = True  # False where it is no use for the warm-up to try
+    can_save: bool = True
+    has_template: bool = True  # the runtime has one of its own to fall back on
+    warnings: tuple[str, ...] = ()  # what its user should put right, such as an old driver
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class RunStats:
 
 class Backend(Protocol):
     """Only plain values cross it. Every method but `abort` is called on the worker thread."""
+
+    fault: str | None  # the last NpuFailure, until a run is sound again. Any thread may read it
 
     def load(self) -> ModelInfo:
         """Open the weights, or raise LoadError with the cause."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Traits, Verdict
 from rkagent_server.values.conversation import Prompt, Sampling
-from rkagent_server.values.errors import RunError
+from rkagent_server.values.errors import NpuFailure, RunError
 
 # Most models answer with one token and EOS. On 1.2 only EOS ends a run with the cache intact.
 QUESTION = "What is 1+1? Reply with the digit only."
@@ -35,7 +35,9 @@ def warm_up(generate: Generate, prompt: Prompt, *, try_pause: bool, reuse_expect
         return (None if stats.cached_tokens is None else stats.cached_tokens > 0), stats
 
     last = generate(prompt, _SAMPLING, collect)
-    if len(tokens) < (2 if prompt.turn is None else 1):  # in raw mode, EOS alone is a bad sign
+    # In raw mode, EOS alone is a bad sign. An old runtime may give the digit with no EOS.
+    only_end = prompt.turn is None and len(tokens) == 1 and not tokens[0].text.strip().isalnum()
+    if only_end or not tokens:
         raise RunError("the model said nothing")
     if prompt.ids is not None and len(tokens) > 1 and not any(token.id for token in tokens):
         raise TokenInputBroken("token input yields only token 0")
@@ -57,6 +59,8 @@ def _splice_once(generate: Generate, prompt: Prompt) -> RunStats | None:
     verdicts: list[Verdict] = [Splice(_ONE_TOKEN)]
     try:
         stats = generate(prompt, _PATIENT, lambda token: verdicts.pop() if verdicts else Flow.GO)
+    except NpuFailure:
+        raise
     except RunError:
         return None
     as_promised = stats.splices == 1 and 1 <= stats.supplied_tokens <= 1 + _MOST_GAINED

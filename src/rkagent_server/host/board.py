@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+DOMAIN_0_SOCS = ("RK3562", "RV1126B")  # on which Rockchip's own demo stays in domain 0
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -22,6 +24,13 @@ def read_soc(root: Path) -> str | None:
     # The board comes first and may be Rockchip's own ("rockchip,rk3576-evb1"); the chip is last.
     chips = re.findall(r"rockchip,(r[kv]\d{4}[a-z]?)", compatible)
     return chips[-1].upper() if chips else None
+
+
+def choose_domain(given: int | None, root: Path) -> int:
+    """A model's first IOMMU domain. Every .rknn program shares the 4 GB of domain 0."""
+    if given is not None:
+        return given
+    return 0 if (read_soc(root) or "").startswith(DOMAIN_0_SOCS) else 1
 
 
 def read_driver_version(root: Path) -> str | None:

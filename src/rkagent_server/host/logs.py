@@ -1,6 +1,6 @@
 """Where log records go: a terminal, systemd's journal or Android's logcat.
 
-Never to stdout: the runtime logs there, and the daemon reads that back as the runtime's words.
+Never straight to descriptor 1 or 2: those are read back as the runtime's words (rkllm/log.py).
 """
 
 import logging

@@ -15,7 +15,7 @@ from rkagent_server.models.spec import ModelSpec
 from rkagent_server.prompt import builtin
 from rkagent_server.prompt.selection import Selection, runtime_selection, select_format
 from rkagent_server.values.conversation import Message, TemplateSource
-from rkagent_server.values.errors import ApiError, LoadError
+from rkagent_server.values.errors import ApiError, LoadError, NpuFailure, RunError
 
 logger = logging.getLogger(__name__)
 
@@ -54,36 +54,37 @@ def _load_cpu(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
 def _load_npu(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
     from rkagent_server.rkllm.backend import RkllmBackend
     from rkagent_server.rkllm.log import process_log
+    from rkagent_server.rkllm.parameters import LoadOptions
 
     selection = load_format(spec)
     while True:
         for warning in selection.warnings:
             logger.warning("%s", warning)
         raw = selection.format.raw
+        # In raw mode the host knows the end markers. Gemma 4's calls need their own.
+        skip_special = not raw and selection.family != builtin.GEMMA4
+        options = LoadOptions(spec.context, spec.base_domain_id, spec.sampling, skip_special)
         backend = RkllmBackend(
-            spec.path,
-            spec.library,
-            spec.runtime_version,
-            context=spec.context,
-            sampling=spec.sampling,
-            raw=raw,
-            # In raw mode the host knows the end markers. Gemma 4's calls need their own.
-            skip_special=not raw and selection.family != builtin.GEMMA4,
-            log=process_log(),
+            spec.path, spec.library, spec.runtime_version, options, raw=raw, log=process_log()
         )
         info = backend.load()
+        for warning in info.warnings:
+            logger.warning("%s", warning)
         try:
             return _warmed_up(spec, backend, info, selection, watchdog)
         except ApiError as error:
             backend.close()  # only a new handle leaves raw mode
-            selection = _fall_back(spec, selection, error, info.complaint or str(error))
+            selection = _fall_back(spec, selection, error, info)
 
 
-def _fall_back(spec: ModelSpec, failed: Selection, error: ApiError, cause: str) -> Selection:
+def _fall_back(spec: ModelSpec, failed: Selection, error: ApiError, info: ModelInfo) -> Selection:
+    if isinstance(error, RunError) and (error.lasting or isinstance(error, NpuFailure)):
+        raise LoadError(str(error), lasting=error.lasting)  # no other template would help
+    cause = info.complaint or str(error)
     if isinstance(error, TokenInputBroken) and spec.input == "auto":
         logger.warning("Token input does not work on this runtime. Loading again with text.")
         return load_format(replace(spec, input="text"))
-    if failed.format.raw and spec.template == "auto":
+    if failed.format.raw and spec.template == "auto" and info.has_template:
         logger.warning("Raw mode failed (%s). Loading with the runtime's own template.", cause)
         return runtime_selection(failed.family)
     raise LoadError(f"The model loaded, but failed its warm-up: {cause}")
@@ -94,16 +95,17 @@ def _warmed_up(
 ) -> LoadedModel:
     chat_format = selection.format
     prompt = chat_format.render([Message("user", QUESTION)], (), thinking=False).prompt
-    store = _open_store(spec) if chat_format.raw else None
+    store = _open_store(spec) if chat_format.raw and info.can_save else None
     prefixes = PrefixCache(backend, watchdog, store, info.fingerprint, chat_format.tokenizer)
+    # The runtime's own template would wrap resumed text in a new turn.
+    may_pause = chat_format.raw and info.can_pause
     traits = warm_up(
         Runner(backend, watchdog, prefixes, Traits()).generate,
         replace(prompt, prefix=None),  # not worth a snapshot
-        # The runtime's own template would wrap resumed text in a new turn.
-        try_pause=chat_format.raw and spec.steering != "off",
+        try_pause=may_pause and spec.steering != "off",
         reuse_expected=selection.family != builtin.QWEN35,
     )
-    if spec.steering == "on" and chat_format.raw and not traits.resumes:
+    if spec.steering == "on" and may_pause and not traits.resumes:
         logger.warning("The warm-up could not resume a paused run, but --steering is on.")
         traits = replace(traits, resumes=True)
     splice_ids = prompt.ids is not None or traits.text_gains_tokens

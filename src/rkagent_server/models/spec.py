@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
+from rkagent_server.host.board import choose_domain
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError
@@ -25,6 +26,7 @@ class ModelSpec:
     library: Path | None
     runtime_version: str | None
     context: int
+    base_domain_id: int
     threads: int | None
     template: str
     tokenizer: str | None
@@ -42,6 +44,7 @@ class ModelSpec:
             library=settings.library,
             runtime_version=settings.runtime_version,
             context=settings.context,
+            base_domain_id=choose_domain(settings.base_domain_id, settings.host_root),
             threads=settings.threads,
             template=settings.template,
             tokenizer=settings.tokenizer,

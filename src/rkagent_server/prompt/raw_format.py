@@ -90,7 +90,7 @@ class RawFormat:
         text = text.removeprefix(bos)  # text input gains it again
         if self.tokenizer is None:
             length = estimate(bos + text)
-            return Prompt(text, longest=length.most), length
+            return Prompt(text, longest=length.most, likely=length.likely), length
         ids = tuple(self.tokenizer.encode(bos + text))
         prompt = Prompt(text, ids if self.send_ids else None, len(ids))
         return prompt, Length(len(ids), len(ids), len(ids))

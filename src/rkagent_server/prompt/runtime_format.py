@@ -51,7 +51,7 @@ class RuntimeFormat:
         length = estimate(turn.system + turn.tools_json + text)
         extra = _TEMPLATE_TOKENS + (_TOOL_TEMPLATE_TOKENS if tools else 0)
         length = length._replace(likely=length.likely + extra, most=length.most + extra)
-        prompt = Prompt(text, longest=length.most, turn=turn)
+        prompt = Prompt(text, longest=length.most, turn=turn, likely=length.likely)
         return Rendered(prompt, length, in_thought=self._always_thinks)
 
 

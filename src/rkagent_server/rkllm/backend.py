@@ -8,18 +8,33 @@ from pathlib import Path
 
 from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Traits
 from rkagent_server.rkllm.causes import explain_failure
+from rkagent_server.rkllm.driver import old_driver_warning
+from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
-from rkagent_server.rkllm.library import find_library, identify
+from rkagent_server.rkllm.library import (
+    NEEDS_TEMPLATE,
+    find_library,
+    identify,
+    reduced_mode_warning,
+)
 from rkagent_server.rkllm.log import LogSource
+from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.rkllm.run import CONTEXT_MARGIN, Run, pauses_cleanly
 from rkagent_server.values.conversation import Prompt, RuntimeTurn, Sampling
-from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
+from rkagent_server.values.errors import (
+    BadRequest,
+    ContextOverflow,
+    LoadError,
+    NpuFailure,
+    RunError,
+)
 
 logger = logging.getLogger(__name__)
 
 # Where a pause cannot measure the prompt, a reply is cut at this length sooner than pay for a
 # run that does.
 _ROOM_WORTH_MEASURING = 512
+_ESTIMATE_MARGIN = 1.25  # on a likely length, where nothing can count the tokens
 
 
 class RkllmBackend:
@@ -28,17 +43,14 @@ class RkllmBackend:
         model: Path,
         library: Path | None,
         runtime_version: str | None,
+        options: LoadOptions,
         *,
-        context: int,
-        sampling: Sampling,
         raw: bool,
-        skip_special: bool,
         log: LogSource,
     ) -> None:
-        """`sampling` is for a runtime that takes none with a run."""
         self._model, self._library, self._runtime_version = model, library, runtime_version
-        self._context, self._sampling = context, sampling
-        self._skip_special, self._log = skip_special, log
+        self._options, self._log = options, log
+        self.fault: str | None = None
         self._handle: Handle | None = None
         self._tools = ("", "")
         self._run: Run | None = None
@@ -51,14 +63,11 @@ class RkllmBackend:
             file = self._model.stat()
         except OSError as error:
             raise LoadError(f"Cannot read the model {self._model}: {error.strerror}.") from None
-        self._handle = handle = Handle(
-            runtime,
-            self._model,
-            context=self._context,
-            sampling=self._sampling,
-            skip_special=self._skip_special,
-            log=self._log,
-        )
+        features = FEATURES[runtime.abi]
+        if not self._raw_mode_pending and not features.own_template:
+            raise LoadError(NEEDS_TEMPLATE.format(version=runtime.version), lasting=True)
+        self._handle = handle = Handle(runtime, self._model, self._options, self._log)
+        warnings = [old_driver_warning(handle.driver), reduced_mode_warning(runtime)]
         identity = (self._model.name, file.st_size, file.st_mtime_ns, runtime.version)
         complained = any(line.startswith("E ") for line in handle.load_log)
         return ModelInfo(
@@ -66,8 +75,12 @@ class RkllmBackend:
             context=handle.context,
             runtime=f"librkllmrt {runtime.version}",
             fingerprint=hashlib.sha256(ascii((identity, handle.context)).encode()).hexdigest(),
-            per_request_sampling=handle.features.sampling_per_run,
+            per_request_sampling=features.sampling_per_run,
             complaint=explain_failure(handle.load_log) if complained else "",
+            can_pause=features.pauses,
+            can_save=features.cache_files,
+            has_template=features.own_template,
+            warnings=tuple(filter(None, warnings)),
         )
 
     def generate(
@@ -75,6 +88,8 @@ class RkllmBackend:
     ) -> RunStats:
         handle = self._loaded()
         self._prepare(prompt.turn or RuntimeTurn())
+        if not handle.features.counts_tokens:
+            return self._execute(self._estimated(prompt), sampling, on_token, traits)
         room = handle.context - CONTEXT_MARGIN - prompt.longest
         unmeasurable = prompt.ids is None and not pauses_cleanly(traits)
         if unmeasurable and room < min(sampling.max_tokens, _ROOM_WORTH_MEASURING):
@@ -97,19 +112,24 @@ class RkllmBackend:
                     handle.abort()
             return False
 
-        one_token = replace(self._sampling, max_tokens=1)
-        self._log.take()
+        one_token = replace(self._options.sampling, max_tokens=1)
         self._saving = True
         try:
             data = prefix.ids or prefix.text
             result = handle.run(data, end_at_once, sampling=one_token, save_to=path)
+        except NpuFailure as failure:
+            self.fault = str(failure)
+            self._clear()
+            raise
         finally:
             self._saving = False
         size = handle.cache_size()
         self._clear()
         if not delivered or (result.failed and handle.features.limit_per_run):
-            raise RunError(f"The run failed. {explain_failure(self._log.take())}")
-        return size - delivered + 1 if size and size >= delivered else prefix.longest
+            raise RunError(f"The run failed. {explain_failure(result.log)}")
+        if size and size >= delivered:
+            return size - delivered + 1
+        return prefix.likely or prefix.longest
 
     def restore(self, path: Path) -> None:
         try:
@@ -138,11 +158,26 @@ class RkllmBackend:
             raise RunError("The model is not loaded.")
         return self._handle
 
+    def _estimated(self, prompt: Prompt) -> Prompt:
+        """With no way to measure a prompt, its pessimistic length would waste half the context."""
+        likely, context = prompt.likely or prompt.longest, self._loaded().context
+        longest = min(prompt.longest, int(likely * _ESTIMATE_MARGIN))
+        if longest >= context - CONTEXT_MARGIN:
+            raise ContextOverflow(likely, context, estimated=bool(prompt.likely))
+        return replace(prompt, longest=longest)
+
     def _prepare(self, turn: RuntimeTurn) -> None:
         handle = self._loaded()
         if self._raw_mode_pending:  # here and not in `load`, so that a refusal fails the warm-up
             handle.enter_raw_mode()
             self._raw_mode_pending = False
+        if turn.tools_json and not handle.features.native_tools:
+            raise BadRequest(
+                "This runtime's own template takes no tools. Start the daemon with the model's "
+                "template or with --template, or upgrade librkllmrt.so.",
+                param="tools",
+                code="unsupported_parameter",
+            )
         tools = (turn.system, turn.tools_json)
         if tools != self._tools:
             self._tools = ("?", "?")  # unknown, should the call fail
@@ -155,14 +190,20 @@ class RkllmBackend:
     def _execute(
         self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
     ) -> RunStats:
-        self._run = run = Run(self._loaded(), self._log, prompt, sampling, on_token, traits)
+        self._run = run = Run(self._loaded(), prompt, sampling, on_token, traits)
         try:
             stats = run.execute()
         except ContextOverflow:
             raise
+        except NpuFailure as failure:
+            self.fault = str(failure)
+            self._clear(maybe_paused=run.left_paused or self._loaded().paused)
+            raise
         except BaseException:
             self._clear(maybe_paused=run.left_paused)
             raise
+        if stats.decoded_tokens:
+            self.fault = None
         if run.aborted:
             self._clear()
         return stats

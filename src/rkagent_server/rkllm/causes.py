@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 TAGGED = re.compile(r"([IWE]) (?:rkllm|RKNN): *(?:\[[\d:.]+\] *)?(.*)", re.IGNORECASE)
+COMPLAINT = re.compile(
+    r"^E |error|fail|terminate called|what\(\)|assert|panic|corrupt|invalid", re.IGNORECASE
+)
+NO_TEMPLATE = r"chat.template (auto.parsing failed|is empty)"
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,18 @@ CAUSES = {
     r"max_context.*(less than|exceed|larger than|greater than).*limit": Cause(
         "The context is larger than the model was converted for. Lower --context.", lasting=True
     ),
+    r"(malloc|allocate).*errno: 14\b": Cause(
+        "The NPU's 4 GB of addresses in this IOMMU domain are used up, however much memory is "
+        "free. Stop other programs that use the NPU, or choose another --base-domain-id."
+    ),
     r"(malloc|allocate).*(memory|handle)|out of memory|bad_alloc": Cause(
         "There is not enough memory for the NPU. Stop other programs, lower --context, "
         "or use a smaller model."
+    ),
+    NO_TEMPLATE: Cause(
+        "The model file holds no chat template that the runtime can use. Put the model's "
+        "tokenizer_config.json beside it, or name its family with --template.",
+        lasting=True,
     ),
     r"enabled cpus.*(must|count)": Cause(
         "The runtime refused the choice of CPUs. Check that all cores are online."
@@ -61,7 +74,7 @@ def find_cause(lines: Sequence[str]) -> Cause | None:
     for pattern, cause in CAUSES.items():
         for line in complaints:
             if re.search(pattern, line, re.IGNORECASE):
-                return replace(cause, advice=f"{cause.advice} The runtime said: {_message(line)}")
+                return replace(cause, advice=f"{cause.advice} The runtime said: {message_of(line)}")
     return None
 
 
@@ -69,10 +82,14 @@ def explain_failure(lines: Sequence[str]) -> str:
     """Name the cause and its fix where they are known, and quote the library."""
     if cause := find_cause(lines):
         return cause.advice
-    complaints = [line for line in lines if re.search(r"^E |error|fail", line, re.IGNORECASE)]
+    complaints = [line for line in lines if COMPLAINT.search(line)]
     if not complaints:
         return "The runtime gave no reason."
-    return "The runtime said: " + "; ".join(_message(line) for line in complaints[-3:])
+    return "The runtime said: " + "; ".join(message_of(line) for line in complaints[-3:])
+
+
+def lacks_template(lines: Sequence[str]) -> bool:
+    return any(re.search(NO_TEMPLATE, line, re.IGNORECASE) for line in lines)
 
 
 def context_limit(lines: Sequence[str]) -> int | None:
@@ -86,7 +103,7 @@ def context_limit(lines: Sequence[str]) -> int | None:
 def overflow(lines: Sequence[str]) -> tuple[int, int] | None:
     """The prompt's length and the limit, if a prompt was refused as too long."""
     for line in reversed(lines):
-        message = _message(line).lower()
+        message = message_of(line).lower()
         # "gather" is the library's own spelling.
         if (
             re.search(r"prompt|input", message)
@@ -99,6 +116,7 @@ def overflow(lines: Sequence[str]) -> tuple[int, int] | None:
     return None
 
 
-def _message(line: str) -> str:
+def message_of(line: str) -> str:
+    """A line without its level, source and time."""
     tagged = TAGGED.match(line)
     return tagged[2] if tagged else line

@@ -10,7 +10,14 @@ import cffi
 from rkagent_server.values.errors import LoadError
 from rkagent_server.values.model_files import read_text
 
-Abi = Literal["1.2", "1.3"]
+# "1.2" is 1.2.1 to 1.2.3. "1.2.0" serves 1.2.1b1 too, which only lengthens the image input.
+Abi = Literal["1.1", "1.2.0", "1.2", "1.3"]
+# Newest first, a type that each one introduced.
+_INTRODUCED: dict[Abi, str] = {
+    "1.3": "RKLLMCallback",
+    "1.2": "RKLLMPerfStat",
+    "1.2.0": "RKLLMResultLogits",
+}
 
 
 @dataclass(frozen=True)
@@ -51,4 +58,4 @@ def parse(path: Path) -> cffi.FFI:
 def abi_of(ffi: cffi.FFI) -> Abi:
     """Which way of calling the declarations ask for."""
     typedefs, _, _ = ffi.list_types()
-    return "1.3" if "RKLLMCallback" in typedefs else "1.2"
+    return next((abi for abi, name in _INTRODUCED.items() if name in typedefs), "1.1")

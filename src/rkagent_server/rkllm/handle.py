@@ -7,16 +7,18 @@ import resource
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rkagent_server.rkllm.causes import context_limit, explain_failure, find_cause
 from rkagent_server.rkllm.declarations import declarations_for
+from rkagent_server.rkllm.driver import driver_version, npu_failure, old_driver_warning
 from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.library import Runtime, open_library
-from rkagent_server.rkllm.log import LogSource
+from rkagent_server.rkllm.log import KEPT_LINES, LogSource
 from rkagent_server.rkllm.model_file import check_model_file
+from rkagent_server.rkllm.parameters import LoadOptions, load_parameters, set_sampling
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError, RunError
 
@@ -27,8 +29,6 @@ OnToken = Callable[[int, str | None, bool], bool]
 
 NORMAL, WAITING, FINISH, ERROR = range(4)
 GO_ON, PAUSE = 0, 1
-CPUS = 4
-BIG_CORES, ONLY_CORES = 0xF0, 0x0F
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -39,28 +39,19 @@ class RunResult:
     finished: bool = False  # FINISH was seen, which it is not after a pause
     failed: bool = False
     prefill_tokens: int | None = None  # those not reused; reported with FINISH alone
+    log: list[str] = field(default_factory=list)  # the last lines printed during the run
 
 
 class Handle:
     """A loaded model. Only `abort` may be called while another method is running."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        model: Path,
-        *,
-        context: int,
-        sampling: Sampling,
-        skip_special: bool,
-        log: LogSource,
-        max_new_tokens: int | None = None,
-    ) -> None:
-        """Load the model. `max_new_tokens` caps each run where a run cannot set its own limit."""
+    def __init__(self, runtime: Runtime, model: Path, options: LoadOptions, log: LogSource) -> None:
+        """Load the model, with a shorter context if need be. A failure leaves nothing open."""
         check_model_file(model)
         _raise_open_file_limit()
         self.features = FEATURES[runtime.abi]
         self._log = log
-        self._max_new_tokens = max_new_tokens
+        self.options = options
         self._ffi: Any = declarations_for(runtime)
         self._lib = open_library(self._ffi, runtime.path)
         self._handle: Any = None
@@ -71,14 +62,19 @@ class Handle:
         self._result = RunResult()
         self._error: BaseException | None = None
         self._decoder = _Utf8Decoder("replace")
-        self._paused = False
+        self.paused = self._holds_file = False
         # The library may keep any pointer that it is given, so these live as long as the handle.
-        self._callback = self._ffi.callback("LLMResultCallback", self._on_result)
+        on_result = self._on_result if self.features.pauses else self._on_result_unanswered
+        self._callback = self._ffi.callback("LLMResultCallback", on_result)
         self._kept: dict[str, object] = {}
 
-        self.context = context
+        self.driver: str | None = None  # the kernel driver's version, if the library named it
         self.load_log: list[str] = []  # init can seem to succeed; this then tells why runs fail
-        self._load(model, sampling, skip_special)
+        self._load(model)
+
+    @property
+    def context(self) -> int:
+        return self.options.context
 
     def run(
         self,
@@ -90,12 +86,16 @@ class Handle:
         thinking: bool = False,
         save_to: Path | None = None,
     ) -> RunResult:
-        """Run until the reply ends or pauses. Not every runtime heeds `sampling`."""
+        """Run until the reply ends or pauses. Not every runtime heeds `sampling`.
+
+        If the NPU fails, no more tokens are delivered, and NpuFailure is raised.
+        """
         handle = self._open_handle()
         ffi, lib = self._ffi, self._lib
         request = ffi.new("RKLLMInput *")
-        request.role = role_text = self._string(role)
-        request.enable_thinking = thinking
+        role_text = self._string(role)
+        if self.features.roles:
+            request.role, request.enable_thinking = role_text, thinking
         if isinstance(data, str):
             request.input_type = lib.RKLLM_INPUT_PROMPT
             request.prompt_input = content = self._string(data)
@@ -104,9 +104,8 @@ class Handle:
             request.token_input.input_ids = content = ffi.new("int32_t[]", list(data))
             request.token_input.n_tokens = len(data)
 
-        infer = ffi.new("RKLLMInferParam *")
+        infer = ffi.new("RKLLMInferParam *")  # keep_history stays 0
         infer.mode = lib.RKLLM_INFER_GENERATE
-        infer.keep_history = 0
         # Never NULL: that crashes 1.2.3 once anything has been saved.
         infer.prompt_cache_params = cache = ffi.new("RKLLMPromptCacheParam *")
         cache.save_prompt_cache = save_to is not None
@@ -114,15 +113,16 @@ class Handle:
         per_run = None
         if sampling is not None and self.features.sampling_per_run:
             infer.sampling_params = per_run = ffi.new("RKLLMSamplingParam *")
-            _set_sampling(per_run, sampling)
+            set_sampling(per_run, sampling)
             infer.max_new_tokens = min(sampling.max_tokens, self.context)
 
         # A pause may fall inside a character, which only an empty input lets the model complete.
-        if data or not self._paused:
+        if data or not self.paused:
             self._decoder.reset()
-        self._paused = False
+        self.paused = False
         self._on_token = on_token
         self._result = result = RunResult()
+        self._log.take()
         try:
             result.code = lib.rkllm_run(handle, request, infer, ffi.NULL)
         finally:
@@ -131,6 +131,7 @@ class Handle:
         error, self._error = self._error, None
         if error is not None:
             raise error
+        self._read_log()
         result.failed |= result.code != 0
         return result
 
@@ -153,23 +154,32 @@ class Handle:
             raise RunError(f"rkllm_abort returned {code}.")
 
     def clear(self) -> None:
-        self._call("rkllm_clear_kv_cache", 0, self._ffi.NULL, self._ffi.NULL)
+        if self.features.keeps_cache:
+            no_range = (self._ffi.NULL, self._ffi.NULL) if self.features.clears_ranges else ()
+            self._call("rkllm_clear_kv_cache", 0, *no_range)
 
     def cache_size(self) -> int | None:
         """The tokens held: the last run's prompt, and all that it delivered but the last."""
+        if not self.features.counts_tokens:
+            return None
         size = self._ffi.new("int[1]")
         code = self._lib.rkllm_get_kv_cache_size(self._open_handle(), size)
         return int(size[0]) if code == 0 else None
 
     def load_cache(self, path: Path) -> None:
+        if self._holds_file and self.features.release_before_load:
+            self.release_cache()
         self._call("rkllm_load_prompt_cache", self._ffi.new("char[]", os.fsencode(path)))
+        self._holds_file = True
 
     def release_cache(self) -> None:
+        self._holds_file = False
         self._call("rkllm_release_prompt_cache")
 
     def enter_raw_mode(self) -> None:
         """From now on input goes in as it is. Only a new handle leaves this mode."""
-        self._call("rkllm_set_chat_template", *(self._string("") for _ in range(3)))
+        if self.features.own_template:
+            self._call("rkllm_set_chat_template", *(self._string("") for _ in range(3)))
 
     def reset_template(self) -> None:
         """Undo `set_tools`."""
@@ -187,43 +197,38 @@ class Handle:
         if handle is not None:
             self._check("rkllm_destroy", self._lib.rkllm_destroy(handle))
 
-    def _load(self, model: Path, sampling: Sampling, skip_special: bool) -> None:
-        self._init(model, sampling, skip_special)
-        limit = context_limit(self.load_log)
-        if limit is not None and limit < self.context:
-            logger.warning("The model's context is %d tokens, not %d", limit, self.context)
+    def _load(self, model: Path) -> None:
+        self._lower_context(self.features.longest_context)
+        self._init(model)
+        if self._lower_context(context_limit(self.load_log)):
             with suppress(RunError):
                 self.close()
-            self.context = limit
-            self._init(model, sampling, skip_special)
+            self._init(model)
+        self.driver = driver_version(self.load_log)
         cause = find_cause(self.load_log)
         rejected = cause is not None and cause.lasting  # init can return 0 even so
         if self._handle is None or rejected:
             with suppress(RunError):
                 self.close()
             reason = explain_failure(self.load_log)
+            if old := old_driver_warning(self.driver):
+                reason += f" ({old})"
             raise LoadError(f"{model.name} did not load. {reason}", lasting=rejected)
 
-    def _init(self, model: Path, sampling: Sampling, skip_special: bool) -> None:
+    def _lower_context(self, limit: int | None) -> bool:
+        if limit is None or limit >= self.context:
+            return False
+        logger.warning("The context is %d tokens at most here, not %d", limit, self.context)
+        self.options = replace(self.options, context=limit)
+        return True
+
+    def _init(self, model: Path) -> None:
         ffi = self._ffi
-        param = ffi.new("RKLLMParam *")
-        param.model_path = path = ffi.new("char[]", os.fsencode(model))
-        param.max_context_len = self.context
-        param.max_new_tokens = self._max_new_tokens or self.context
-        param.n_keep = -1
-        param.skip_special_token = skip_special
-        _set_sampling(param, sampling)
-        param.extend_param.embed_flash = 1
-        param.extend_param.n_batch = 1
-        param.extend_param.enabled_cpus_num = CPUS
-        param.extend_param.enabled_cpus_mask = cpu_mask(os.sysconf("SC_NPROCESSORS_CONF"))
-        empty = self._string("")
-        if self.features.image_tags_at_init:
-            param.img_start = param.img_end = param.img_content = empty
+        param, strings = load_parameters(ffi, self.features, model, self.options)
         callback = self._callback
         if self.features.callback_in_struct:
             callback = ffi.new("RKLLMCallback *", {"result_callback": callback})
-        self._kept["init"] = (param, path, empty, callback)
+        self._kept["init"] = (param, strings, callback)
 
         handle = ffi.new("void **")
         self._log.take()
@@ -239,25 +244,35 @@ class Handle:
         try:
             if state == FINISH:
                 self._result.finished = True
-                if result:
+                if result and self.features.counts_tokens:
                     self._result.prefill_tokens = result.perf.prefill_tokens
             elif state == ERROR:
                 self._result.failed = True
             elif self._error is not None:
                 self._lib.rkllm_abort(self._handle)
             elif result and state in (NORMAL, WAITING):
+                self._read_log()
                 undecoded = self._decoder.getstate()
                 raw = result.text
                 text = self._decoder.decode(self._ffi.string(raw)) if raw else None
-                if on_token(result.token_id, text, state == WAITING):
+                if on_token(result.token_id, text, state == WAITING) and self.features.pauses:
                     self._decoder.setstate(undecoded)  # a paused token is not kept
-                    self._paused = True
+                    self.paused = True
                     return PAUSE
         except BaseException as error:
             # cffi would print it and return 0, and the model would talk on.
             self._error = error
             self._lib.rkllm_abort(self._handle)
         return GO_ON
+
+    def _on_result_unanswered(self, result: Any, userdata: Any, state: int) -> None:
+        self._on_result(result, userdata, state)
+
+    def _read_log(self) -> None:
+        if lines := self._log.take():
+            self._result.log = [*self._result.log, *lines][-KEPT_LINES:]
+            if failure := npu_failure(lines, self.driver):
+                raise failure
 
     def _string(self, text: str) -> Any:
         # A NUL would end the C string, and a lone surrogate has no UTF-8.
@@ -276,24 +291,6 @@ class Handle:
     def _check(self, function: str, code: int) -> None:
         if code != 0:
             raise RunError(f"{function} returned {code}. {explain_failure(self._log.take())}")
-
-
-def cpu_mask(cores: int) -> int:
-    """RK3576 and RK3588 number their four big cores last."""
-    return BIG_CORES if cores >= 2 * CPUS else ONLY_CORES
-
-
-def _set_sampling(target: Any, sampling: Sampling) -> None:
-    # How the library treats a temperature of 0 is unknown; one candidate means the same.
-    target.top_k = 1 if sampling.greedy else sampling.top_k
-    target.temperature = sampling.temperature or 1.0
-    target.top_p = sampling.top_p
-    target.repeat_penalty = sampling.repeat_penalty
-    target.frequency_penalty = sampling.frequency_penalty
-    target.presence_penalty = sampling.presence_penalty
-    target.mirostat = 0
-    target.mirostat_tau = 5.0
-    target.mirostat_eta = 0.1
 
 
 def _raise_open_file_limit() -> None:

@@ -1,6 +1,10 @@
-"""The library says why it failed only on stdout. Catch that, log it, and read causes from it."""
+"""The library says why it failed only by printing. Catch that, and log it.
+
+An error's text goes to stderr and its newline to stdout, so both must feed one pipe.
+"""
 
 import ctypes
+import faulthandler
 import fcntl
 import logging
 import os
@@ -8,17 +12,20 @@ import re
 import select
 import sys
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from functools import cache
-from typing import Protocol, Self
+from typing import Protocol, Self, TextIO
 
-from rkagent_server.rkllm.causes import TAGGED, find_cause, overflow
+from rkagent_server.rkllm.causes import COMPLAINT, TAGGED, find_cause, overflow
+from rkagent_server.rkllm.driver import FAILED_OPERATION
 
 logger = logging.getLogger("rkllm")
 
-STDOUT = 1
+STREAMS = {"stdout": 1, "stderr": 2}
 KEPT_LINES = 200
+QUIET_SECONDS = 10  # between two reports of a failed operation: each token brings hundreds
 LONGEST_LINE = 1000
 PIPE_BYTES = 1 << 20
 LINE_BUFFERED = 1
@@ -33,7 +40,10 @@ class LogSource(Protocol):
 
 
 class NativeLog:
-    """Owns file descriptor 1 from construction to `close`. Python's own `print` is unaffected."""
+    """Owns descriptors 1 and 2 from construction to `close`.
+
+    Python's `print`, its log and its crash dumps still go where they went before.
+    """
 
     def __init__(self) -> None:
         # From level 2 the library prints every prompt, and no filter could tell those lines.
@@ -46,18 +56,14 @@ class NativeLog:
         self._unlogged: deque[str] = deque(maxlen=KEPT_LINES)
         self._partial = b""
         self._closed = False
+        self._quiet_until = 0.0
         self._libc = line_buffer_stdout()
 
-        self._python_stdout = sys.stdout
-        self._original = os.dup(STDOUT)
-        if (stdout := sys.__stdout__) is not None and self._python_stdout is stdout:
-            stdout.flush()
-            sys.stdout = os.fdopen(os.dup(STDOUT), "w", buffering=1, encoding=stdout.encoding)
         self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         # Should the pipe fill all the same, lines are lost and the library goes on.
         with suppress(OSError):
             fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        os.dup2(writer, STDOUT)
+        self._diversions = [_Diversion(name, writer) for name in STREAMS]
         os.close(writer)
         self._thread = threading.Thread(target=self._drain, name="rkllm-log", daemon=True)
         self._thread.start()
@@ -79,10 +85,8 @@ class NativeLog:
         self.take()
         with self._lock:
             self._closed = True
-        os.dup2(self._original, STDOUT)
-        os.close(self._original)
-        if self._python_stdout is sys.__stdout__:
-            sys.stdout = self._python_stdout
+        for diversion in self._diversions:
+            diversion.undo()
 
     def __enter__(self) -> Self:
         return self
@@ -121,6 +125,10 @@ class NativeLog:
     def _keep(self, raw: bytes) -> None:
         if line := clean_line(raw):
             self._lines.append(line)
+            if FAILED_OPERATION.match(line):
+                if time.monotonic() < self._quiet_until:
+                    return
+                self._quiet_until = time.monotonic() + QUIET_SECONDS
             self._unlogged.append(line)
 
     def _log(self) -> None:
@@ -130,8 +138,41 @@ class NativeLog:
                 line = self._unlogged.popleft()
                 if tagged := TAGGED.match(line):
                     logger.log(LEVELS[tagged[1].upper()], "%s", tagged[2])
-                elif find_cause([line]) or overflow([line]):
+                elif COMPLAINT.search(line) or find_cause([line]) or overflow([line]):
                     logger.error("%s", line)
+
+
+class _Diversion:
+    """Points a standard descriptor at a pipe, and Python's stream at what it was before."""
+
+    def __init__(self, name: str, pipe: int) -> None:
+        self._name, self._descriptor = name, STREAMS[name]
+        self._original = os.dup(self._descriptor)
+        self._stream: TextIO | None = getattr(sys, f"__{name}__")
+        self._stand_in: TextIO | None = None
+        if (stream := self._stream) is not None and getattr(sys, name) is stream:
+            self._stand_in = os.fdopen(
+                os.dup(self._descriptor), "w", 1, stream.encoding, stream.errors
+            )
+            self._switch(stream, self._stand_in)
+        os.dup2(pipe, self._descriptor)
+
+    def undo(self) -> None:
+        os.dup2(self._original, self._descriptor)
+        os.close(self._original)
+        if self._stream is not None and self._stand_in is not None:
+            self._switch(self._stand_in, self._stream)
+            self._stand_in.close()
+
+    def _switch(self, old: TextIO, new: TextIO) -> None:
+        old.flush()
+        setattr(sys, self._name, new)
+        # Left on the pipe, our own log would be read back as the library's, and logged again.
+        for handler in logging.getLogger().handlers:
+            if isinstance(handler, logging.StreamHandler) and handler.stream is old:
+                handler.setStream(new)
+        if self._name == "stderr" and faulthandler.is_enabled():
+            faulthandler.enable(new)  # a process that has crashed empties no pipe
 
 
 @cache

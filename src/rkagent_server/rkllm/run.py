@@ -7,9 +7,8 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Traits
-from rkagent_server.rkllm.causes import explain_failure, overflow
+from rkagent_server.rkllm.causes import explain_failure, lacks_template, overflow
 from rkagent_server.rkllm.handle import Handle, RunResult
-from rkagent_server.rkllm.log import LogSource
 from rkagent_server.values.conversation import Prompt, Sampling
 from rkagent_server.values.errors import ContextOverflow, RunError
 
@@ -32,13 +31,12 @@ class Run:
     def __init__(
         self,
         handle: Handle,
-        log: LogSource,
         prompt: Prompt,
         sampling: Sampling,
         on_token: OnToken,
         traits: Traits,
     ) -> None:
-        self._handle, self._log = handle, log
+        self._handle = handle
         self._prompt, self._sampling, self._on_token = prompt, sampling, on_token
         self._native_limit = handle.features.limit_per_run
         self._may_measure = pauses_cleanly(traits)
@@ -79,7 +77,10 @@ class Run:
             result = self._segment(data)  # an abort that just missed the last run can end this one
         size = self._handle.cache_size()
         prompt_tokens = self._input_length(size, 0) or self._used - self._decoded
-        cached = None
+        features = self._handle.features
+        if not features.counts_tokens:
+            prompt_tokens = self._prompt.likely or prompt_tokens
+        cached = None if features.keeps_cache else 0
         if result.prefill_tokens or (result.prefill_tokens == 0 and not self.aborted):
             cached = max(0, prompt_tokens - result.prefill_tokens)
         while self._pause is not None and not result.finished:
@@ -128,20 +129,20 @@ class Run:
     def _segment(self, data: str | Sequence[int]) -> RunResult:
         self._pause, self._in_segment = None, 0
         left = 1 if self._over else self._sampling.max_tokens - self._decoded
-        self._log.take()
         result = self._handle.run(
             data,
             self._on_native_token,
             sampling=replace(self._sampling, max_tokens=left),
             thinking=bool(self._prompt.turn and self._prompt.turn.thinking),
         )
+        if self._prompt.turn and lacks_template(result.log):  # so the input went in bare
+            raise RunError(explain_failure(result.log), lasting=True)
         if self._pause_ignored and not self._over:
             raise RunError("The runtime did not pause when asked. Start with --steering off.")
         if result.failed and not self.aborted and not (self._over and self._in_segment):
-            lines = self._log.take()
-            if not self._decoded and (lengths := overflow(lines)):
+            if not self._decoded and (lengths := overflow(result.log)):
                 raise ContextOverflow(lengths[0], self._handle.context)
-            raise RunError(f"The run failed with code {result.code}. {explain_failure(lines)}")
+            raise RunError(f"The run failed with code {result.code}. {explain_failure(result.log)}")
         return result
 
     def _on_native_token(self, token_id: int, text: str | None, waiting: bool) -> bool:

@@ -71,4 +71,6 @@ class StatusRoutes:
             "template": well_formed(model.format.description) if model else None,
             "steering": model.can_splice if model else None,
             "per_request_sampling": model.info.per_request_sampling if model else None,
+            "npu_error": loaded.runner.backend.fault if loaded else None,
+            "warnings": list(model.info.warnings) if model else [],
         }

@@ -81,6 +81,7 @@ class Prompt:
     longest: int = 0  # its length in tokens, or with no tokenizer a pessimistic estimate
     turn: RuntimeTurn | None = None
     prefix: "Prompt | None" = None  # the start that other conversations share: no user's words
+    likely: int = 0  # with no tokenizer, the best estimate of its length
 
 
 class Tokenizer(Protocol):

@@ -57,6 +57,16 @@ class RunError(ApiError):
     status = 502
     code = "run_failed"
 
+    def __init__(self, message: str, *, code: str | None = None, lasting: bool = False) -> None:
+        super().__init__(message, code=code)
+        self.lasting = lasting  # as in LoadError, should this be the warm-up
+
+
+class NpuFailure(RunError):
+    """The NPU's operations fail while tokens keep coming, as nonsense."""
+
+    code = "npu_failed"
+
 
 class BadOutput(ApiError):
     """The model could not give what the request demands, even when asked again."""

@@ -33,6 +33,8 @@ class Health(TypedDict):
     template: str | None
     steering: bool | None
     per_request_sampling: bool | None
+    npu_error: str | None
+    warnings: list[str]
 
 
 class Model(TypedDict):
