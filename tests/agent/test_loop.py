@@ -311,7 +311,7 @@ def test_a_model_that_answers_a_result_with_markup_gets_a_fresh_prompt(server):
     assert Rig(server.url).ask("Volume to 5").answer == "It is 5."
     assert [m["role"] for m in server.requests[2]["messages"]] == ["system", "user"]
     server.script(call("set_volume", value=5), markup)
-    assert Rig(server.url).ask("Volume to 5").ending == "unavailable"
+    assert Rig(server.url).ask("Volume to 5").reason == "calls_ignored"
     assert len(server.requests) == 6
 
 
@@ -369,6 +369,7 @@ def test_a_command_never_runs_twice_and_only_three_run(server, programs):
     outcome = Rig(server.url, shell, max_repeats=5).ask("Memory?")
     assert programs.calls == [["free", "-h"], ["free", "-m"], ["free", "-g"]]
     assert [a.code for a in outcome.actions] == ["", "repeated_call", "", "", "too_many_commands"]
+    assert outcome.ending == "failed"
 
 
 @pytest.mark.parametrize("failing", ["sensors", "exit 3"])

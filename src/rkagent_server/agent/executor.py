@@ -26,7 +26,7 @@ class Executor:
         self._gate = gate
         self._show = show
         self._confirm = confirm
-        self.changes: list[Action] = []  # calls that were more than a read, declined ones too
+        self.changes: list[Action] = []  # calls that were more than a read, whether or not they ran
 
     async def execute(self, call: ToolCall, *, after_output: bool) -> None:
         """Carry out a call, and show exactly one Action for it, even when cancelled."""
@@ -40,15 +40,19 @@ class Executor:
             action = Action(call.name, call.arguments, status, _bounded(output), code, seconds)
             if risk != "read":
                 self.changes.append(action)
+                if status in ("ok", "unknown"):
+                    self._gate.note_change(valid, certain=status == "ok")
             self._show(action)
 
         try:
-            entry, risk = self._gate.admit(call)
+            valid = self._gate.validate(call)
+            entry, risk = valid.entry, valid.risk
+            self._gate.admit(valid)
         except ToolError as error:
             return finish("refused", error.hint, error.code)
 
         if self._gate.needs_confirmation(entry, risk, after_output):
-            question = Confirmation(call.name, call.arguments, risk != "confirm")
+            question = Confirmation(call.name, valid.arguments, risk != "confirm")
             try:
                 allowed = await self._confirm(question)
             except asyncio.CancelledError:

@@ -118,10 +118,15 @@ class _Request:
         try:
             return await (self._act() if state is State.ACT else self._answer())
         except Unavailable as error:
-            failed_after_calls = error.reason == BAD_OUTPUT and self._turn.rounds
-            if not (failed_after_calls and self._quirks.switch_to_fresh_answers()):
+            if error.reason != BAD_OUTPUT:
                 raise
-            return State.ANSWER
+            if self._turn.rounds and self._quirks.switch_to_fresh_answers():
+                return State.ANSWER
+            if state is State.ACT:
+                raise
+            # With no tools on offer, the daemon reports a call as bad output. It is still a call.
+            self._dropped_calls = True
+            return State.DONE
 
     async def _act(self) -> State:
         # Judged before the calls run: those of one reply were all chosen without their results.

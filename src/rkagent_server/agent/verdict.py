@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rkagent_server.agent.events import Action, Ending
-from rkagent_server.agent.gate import REPEATED, TOO_MANY_COMMANDS
+from rkagent_server.agent.gate import REPEATED
 from rkagent_server.agent.memory import Turn
 from rkagent_server.agent.model import Reply
 from rkagent_server.agent.tools.registry import Entry
@@ -21,7 +21,8 @@ class Evidence:
 
     def verdict(self, max_tokens: int, had_tools: bool, dropped_calls: bool) -> Verdict:
         actions, answered = self.turn.actions, bool(self.reply.text.strip())
-        if any(action.code == REPEATED for action in actions) and not answered:
+        repeats = [action for action in actions if action.code == REPEATED]
+        if repeats and not answered:
             return "limit", REPEATED, "The model kept repeating a call."
         if any(action.status == "declined" for action in actions):
             return "declined", "declined", "An action was declined, and did not run."
@@ -29,6 +30,9 @@ class Evidence:
             return "failed", "unknown", "The outcome of an action is unknown."
         if self._has_standing_failure():
             return "failed", "failed", "An action failed or was refused."
+        # A repeated read loses nothing: its result stands. A change may have been meant twice.
+        if any(action in self.changes for action in repeats):
+            return "limit", REPEATED, "A repeated action was refused, and did not run again."
         if not answered and not actions:
             return "failed", "no_answer", "The model gave no answer."
         if self.reply.finish == "length":
@@ -40,20 +44,19 @@ class Evidence:
         return "done", "", ""
 
     def _has_standing_failure(self) -> bool:
-        """A failure is made good when a later round succeeds, but a change never by a read."""
         failed: list[Action] = []
         for actions in self.turn.rounds:
-            succeeded = [action for action in actions if action.status == "ok"]
-            if any(action in self.changes for action in succeeded):
-                failed = []
-            elif succeeded:
-                failed = [action for action in failed if self._meant_a_change(action)]
-            failed += [
-                action
-                for action in actions
-                if action.status != "ok" and action.code not in (REPEATED, TOO_MANY_COMMANDS)
-            ]
+            for success in (action for action in actions if action.status == "ok"):
+                failed = [failure for failure in failed if not self._makes_good(success, failure)]
+            failed += [a for a in actions if a.status != "ok" and a.code != REPEATED]
         return bool(failed)
+
+    def _makes_good(self, success: Action, failure: Action) -> bool:
+        """Whether a success in a later round does what a failed call was for."""
+        if not self._meant_a_change(failure):
+            return True
+        same_purpose = success.tool == failure.tool or failure.code == "unknown_tool"
+        return same_purpose and success in self.changes
 
     def _meant_a_change(self, action: Action) -> bool:
         entry = self.registry.get(action.tool)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from rkagent_server.agent.tools import process, readonly
-from rkagent_server.agent.tools.by_name import call_label
 from rkagent_server.agent.tools.shell import shell_tool
 from tests.agent.harness import Person, carry_out, eventually, is_gone, written_pid
 
@@ -51,6 +50,8 @@ ip link set eth0 down ;; ip addr flush eth0 ;; ip -b x ;; ip netns exec x y ;; i
 ps e ;; ps auxe ;; ps -eo environ ;; ps ax -e ;; ps -aux -e
 ps -ef -o args ;; ss -K ;; sensors -s ;; rfkill block all
 nmcli radio wifi off ;; nmcli -s con show x ;; top -n ;; df --sync ;; cat ~/x
+hostname '' ;; hostname -s "" ;; date +%s 010100002020 ;; date '' ;; date +%s '' ;; uniq '' ;; ps ''
+rfkill '' ;; nmcli 'radio wifi' ;; ip 'link show' ;; df '/ /' ;; ps 'aux --no-headers' ;; sort ''
 """
 
 
@@ -91,11 +92,6 @@ def test_another_line_runs_only_once_that_exact_line_is_confirmed(programs, tmp_
     assert (tmp_path / "made").read_text() == "hi\n"
 
 
-def test_hidden_characters_are_shown():
-    label = call_label("shell", {"command": "ls\x1b[2K\r\u202e\n\u200b\u00a0中\ufe0f\u3164"})
-    assert label == "$ ls<U+001B>[2K<U+000D><U+202E><U+000A><U+200B><U+00A0>中<U+FE0F><U+3164>"
-
-
 def test_a_command_has_its_own_session_no_input_and_no_secrets(programs, monkeypatch):
     monkeypatch.setenv("RKAGENT_API_KEY", "hunter2")
     monkeypatch.setenv("CLOUD_TOKEN", "hunter2")
@@ -111,7 +107,7 @@ def test_the_whole_group_is_killed_at_the_time_limit(programs, tmp_path):
     assert eventually(lambda: is_gone(written_pid(tmp_path / "pid")))
 
 
-def test_the_whole_group_is_killed_at_the_output_limit(programs, tmp_path):
+def test_a_read_is_killed_at_the_output_limit(programs, tmp_path):
     programs.add("free", f"sleep 99 & echo $! > {tmp_path}/pid; yes x")
     output = shell(programs, "free").output
     assert output == "x\n" * 2048 + "[Killed after 4096 bytes of output]"

@@ -18,7 +18,7 @@ from rkagent_server.agent.events import (
     Waiting,
     Words,
 )
-from rkagent_server.agent.text import exact, prose
+from rkagent_server.agent.text import prose
 from rkagent_server.agent.tools.by_name import call_label, traits_of
 
 _WAITING = {
@@ -112,7 +112,7 @@ class Terminal:
             self.note(outcome.message, "dim" if outcome.ending == "done" else "yellow")
         if outcome.ending != "done" and (outcome.actions or outcome.ending == "limit"):
             done = [call_label(a.tool, a.arguments) for a in outcome.actions if a.status == "ok"]
-            self.note(exact(f"Done so far: {', '.join(done) or 'nothing'}."), "yellow")
+            self.note(f"Done so far: {', '.join(done) or 'nothing'}.", "yellow")
         tokens = outcome.tokens
         cached = f" ({tokens.cached} cached)" if tokens.cached else ""
         counts = f"{tokens.prompt} prompt{cached} + {tokens.completion} reply tokens"

@@ -129,7 +129,9 @@ class AndroidDevice:
         # adb joins its arguments into a line for the device's shell, so they go as one, quoted.
         name, *arguments = ("adb", "shell", shlex.join(argv)) if self._adb else argv
         program = process.locate(name, self._environment.get("PATH"))
-        finished = await process.run([[program, *arguments]], self._environment, limit=1 << 18)
+        finished = await process.run(
+            [[program, *arguments]], self._environment, limit=1 << 18, spare_daemons=self._adb
+        )
         if failure := _FAILURE.search(finished.output):
             raise ToolError("android_error", failure[0].strip())
         return finished.text()

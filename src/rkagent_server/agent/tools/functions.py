@@ -7,6 +7,7 @@ import inspect
 import json
 import sys
 import threading
+import time
 import traceback
 import types
 import typing
@@ -19,12 +20,14 @@ from typing import Any, TypeVar
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from rkagent_server.agent.tools.descendants import Descendants
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, ToolError
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.textfiles import decode_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MARK = "_rkagent_tool"
+_UNWINDING = 0.5  # seconds that a stopped function gets for its `finally` blocks
 
 
 @typing.overload
@@ -66,6 +69,7 @@ def tool(
                 retries=retries,
                 network=network,
                 assess=wrapper.assess,
+                with_defaults=wrapper.with_defaults,
             )
         except (ValueError, pydantic.PydanticUserError) as error:
             raise ValueError(f"tool {function.__name__}: {error}") from None
@@ -124,17 +128,27 @@ class _Wrapper:
         self._model = _arguments_model(function)
         self.schema = self._model.model_json_schema(schema_generator=_NoTitles)
         del self.schema["title"]
+        self._shown: tuple[Json, Json] | None = None  # a call's arguments, and their values
 
     def assess(self, arguments: Json) -> Risk:
         self._convert(arguments)  # so that nobody is asked to confirm a call that cannot run
         return self._risk
 
+    def with_defaults(self, arguments: Json) -> Json:
+        # Kept for the call, since a default from a factory may differ the next time.
+        self._shown = arguments, self._convert(arguments)
+        defaults = {name: _as_json(value) for name, value in self._shown[1].items()}
+        return dict(_overlay(arguments, defaults))
+
     async def call(self, arguments: Json) -> str:
-        values = self._convert(arguments)
-        if inspect.iscoroutinefunction(self._function):
-            result = await self._function(**values)
-        else:
-            result = await _in_thread(lambda: self._function(**values))
+        shown, self._shown = self._shown, None
+        values = shown[1] if shown and shown[0] is arguments else self._convert(arguments)
+        async with Descendants() as descendants:
+            with descendants.marking():
+                if inspect.iscoroutinefunction(self._function):
+                    result = await self._function(**values)
+                else:
+                    result = await _in_thread(lambda: self._function(**values), descendants)
         if result is None or isinstance(result, str):
             return result or "Done"
         return json.dumps(result, ensure_ascii=False, default=str)
@@ -150,11 +164,27 @@ class _Wrapper:
         return {str(field.alias): getattr(parsed, name) for name, field in fields.items()}
 
 
+def _as_json(value: Any) -> Any:
+    try:
+        return pydantic.TypeAdapter(Any).dump_python(value, mode="json", by_alias=True)
+    except ValueError:  # a default may be any object
+        return repr(value)
+
+
+def _overlay(given: Any, complete: Any) -> Any:
+    """What was given, as it was given, and at every depth what only `complete` holds."""
+    if isinstance(given, dict) and isinstance(complete, dict):
+        return complete | {key: _overlay(value, complete.get(key)) for key, value in given.items()}
+    if isinstance(given, list) and isinstance(complete, list) and len(given) == len(complete):
+        return list(map(_overlay, given, complete))
+    return given
+
+
 class _Stop(BaseException):
     """Raised inside a tool's thread. Not an Exception, so that the tool does not swallow it."""
 
 
-async def _in_thread(work: Callable[[], Any]) -> Any:
+async def _in_thread(work: Callable[[], Any], descendants: Descendants) -> Any:
     """Unlike asyncio.to_thread, this stops the work when cancelled and never delays the exit."""
     future: Future[Any] = Future()
 
@@ -176,6 +206,10 @@ async def _in_thread(work: Callable[[], Any]) -> Any:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(thread.ident), ctypes.py_object(_Stop)
             )
+            await descendants.end()  # which frees a thread that waits for one of them
+            deadline = time.monotonic() + _UNWINDING
+            while thread.is_alive() and time.monotonic() < deadline:
+                await asyncio.sleep(0.005)
         raise
 
 

@@ -5,13 +5,16 @@ import contextlib
 import os
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
+from rkagent_server.agent.tools.descendants import SYSTEM_PATH as SYSTEM_PATH
+from rkagent_server.agent.tools.descendants import Descendants
 from rkagent_server.agent.tools.registry import CutShort, ToolError
 
-SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/system/bin"
 OUTPUT_LIMIT = 4096
+_LAST_WORDS = 0.2  # seconds in which a child, such as a logger, may finish the output
 Argv = Sequence[str]
 
 _launched: set[int] = set()
@@ -22,17 +25,19 @@ class Finished:
     status: int
     output: str
     killed: str = ""  # why, when we ended it
+    tail: str = ""  # how the output ended, when it was cut
 
     def text(self, hint_length: int = 300) -> str:
         """The output of a run that went well. Raise ToolError for any other."""
-        hint = self.output[-hint_length:]
-        if "Traceback (most recent call last)" in self.output:
+        ending = self.tail or self.output
+        hint = ending[-hint_length:]
+        if "Traceback (most recent call last)" in ending:
             hint = hint.rpartition("\n")[2]
         if self.killed:
             raise CutShort("killed", f"{self.killed}.\n{hint}".strip())
         if self.status:
             raise ToolError(f"exit_{self.status}", hint or "It printed nothing.")
-        return self.output
+        return f"{self.output}\n[cut]" if self.tail else self.output
 
 
 def scrubbed_environment(*keep: str) -> dict[str, str]:
@@ -57,35 +62,40 @@ async def run(
     environment: Mapping[str, str],
     seconds: float | None = None,
     limit: int = OUTPUT_LIMIT,
+    *,
+    only_reads: bool = False,
+    spare_daemons: bool = False,
 ) -> Finished:
     """Run programs, given by absolute path, each feeding the next.
 
-    However this ends, cancellation included, nothing in their process groups outlives it.
+    However this ends, cancellation included, nothing that they started outlives it. With
+    `spare_daemons`, what has left their sessions does, as adb's server must. Output beyond `limit`
+    is dropped, and only what `only_reads` is killed for it: a change has to finish its work.
     """
     pids: list[int] = []
-    output = bytearray()
     killed = ""
-    reader, writer = os.pipe()
+    output = _Output(limit)
     try:
-        try:
-            _start(pipeline, environment, writer, pids)
-        finally:
-            os.close(writer)
-        async with asyncio.timeout(seconds):
-            await _collect(reader, output, limit)
-            if len(output) > limit:
-                killed = f"Killed after {limit} bytes of output"
-            else:
-                await _exited(pids)
-    except TimeoutError:
-        killed = f"Killed after {seconds:g} s"
+        async with Descendants() as descendants:
+            descendants.sessions = pids
+            with output.sink() as sink, nullcontext() if spare_daemons else descendants.marking():
+                _start(pipeline, environment, sink, pids)
+            try:
+                async with asyncio.timeout(seconds):
+                    await _exited(pids, unless=lambda: only_reads and output.is_cut)
+            except TimeoutError:
+                killed = f"Killed after {seconds:g} s"
+            if not (killed or (only_reads and output.is_cut)):
+                await output.wait_for_end(_LAST_WORDS)
     finally:
-        os.close(reader)
-        statuses = await _kill_and_reap(pids)
+        output.close()
+        statuses = _reap(pids)
+    if only_reads and output.is_cut:
+        killed = f"Killed after {limit} bytes of output"
     # A stage that died because `head` had read enough did not fail.
     failures = [status for status in statuses if status not in (0, 128 + signal.SIGPIPE)]
-    text = output[:limit].decode(errors="replace").replace("\0", "").strip("\n").rstrip()
-    return Finished(failures[0] if failures else 0, text, killed)
+    tail = (_as_text(output.tail) or "…") if output.is_cut else ""
+    return Finished(failures[0] if failures else 0, _as_text(output.head), killed, tail)
 
 
 async def launch(argv: Argv, environment: Mapping[str, str]) -> None:
@@ -136,47 +146,69 @@ def _spawn(argv: Argv, environment: Mapping[str, str], *streams: int | None) -> 
         raise ToolError("cannot_start", f"{argv[0]}: {error.strerror}") from None
 
 
-async def _collect(descriptor: int, output: bytearray, limit: int) -> None:
-    loop = asyncio.get_running_loop()
-    readable = asyncio.Event()
-    os.set_blocking(descriptor, False)
-    loop.add_reader(descriptor, readable.set)
-    try:
-        while len(output) <= limit:
-            await readable.wait()
-            readable.clear()
-            with contextlib.suppress(BlockingIOError):
-                if not (data := os.read(descriptor, limit + 1 - len(output))):
-                    return
-                output += data
-    finally:
-        loop.remove_reader(descriptor)
+class _Output:
+    """A pipe that is always read, so that no writer blocks. Its first and last bytes are kept."""
+
+    def __init__(self, limit: int) -> None:
+        self.head = self.tail = b""
+        self.is_cut = False
+        self._limit = limit
+        self._reader: int | None = None
+        self._ended = asyncio.Event()
+
+    @contextlib.contextmanager
+    def sink(self) -> Iterator[int]:
+        """Open the pipe, and lend the end that programs write to."""
+        self._reader, writer = os.pipe()
+        asyncio.get_running_loop().add_reader(self._reader, self._read, self._reader)
+        try:
+            yield writer
+        finally:
+            os.close(writer)
+
+    async def wait_for_end(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._ended.wait()
+
+    def close(self) -> None:
+        if self._reader is not None:
+            asyncio.get_running_loop().remove_reader(self._reader)
+            os.close(self._reader)
+            self._reader = None
+        self._ended.set()
+
+    def _read(self, reader: int) -> None:
+        if not (data := os.read(reader, 1 << 16)):
+            self.close()
+        room = self._limit - len(self.head)
+        self.is_cut |= len(data) > room
+        self.head += data[:room]
+        self.tail = (self.tail + data)[-OUTPUT_LIMIT:]
 
 
-async def _exited(pids: Sequence[int]) -> None:
-    """Wait without reaping: while its leader is a zombie, a group's id cannot be reused.
+def _as_text(output: bytes) -> str:
+    return output.decode(errors="replace").replace("\0", "").strip("\n").rstrip()
+
+
+async def _exited(pids: Sequence[int], unless: Callable[[], bool] = lambda: False) -> None:
+    """Wait without reaping: while its leader is a zombie, a session's id cannot be reused.
 
     This polls because the 4.19 kernel of many boards has no pidfd.
     """
     delay = 0.001
     for pid in pids:
-        while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        while not (unless() or os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             await asyncio.sleep(delay)
             delay = min(delay * 2, 0.05)
 
 
-async def _kill_and_reap(pids: Sequence[int]) -> list[int]:
+def _reap(pids: Sequence[int]) -> list[int]:
+    """The exit statuses. A process that even SIGKILL has not ended yet is reaped later."""
     _reap_launched()
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
-    try:
-        async with asyncio.timeout(1):
-            await _exited(pids)
-    except TimeoutError:  # stuck in the kernel, as `df` is on a dead mount
-        _launched.update(pids)
-        return [128 + signal.SIGKILL]
-    return [_exit_status(os.waitpid(pid, 0)[1]) for pid in pids]
+    waited = {pid: os.waitpid(pid, os.WNOHANG) for pid in pids}
+    _launched.update(pid for pid, (ended, _) in waited.items() if not ended)
+    return [_exit_status(raw if ended else signal.SIGKILL) for ended, raw in waited.values()]
 
 
 def _reap_launched() -> None:

@@ -1,9 +1,10 @@
 """Decide whether a shell line only reads. Whatever is not listed here needs a person."""
 
 import glob
+import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,24 +36,33 @@ class Usage:
 
     flags: str = ""
     valued: Mapping[str, str] = field(default_factory=dict)  # option: its value
-    words: str = ""  # all operands, joined by spaces
-    files: bool = False  # operands are listed files
+    # Each form that its operands may take: a pattern for each operand, with spaces between them.
+    forms: Sequence[str] = ("",)
+    files: bool = False  # in place of forms: its operands are listed files
     pattern: bool = False  # ...after one that is a search pattern
-    whole: str = ""  # in place of all the above: every argument, joined by spaces
+    ordered: bool = False  # the forms describe every argument, options too
 
 
+def _forms(*parts: Sequence[str]) -> list[str]:
+    """Every form that is made of one choice from each part."""
+    return [" ".join(choices) for choices in itertools.product(*parts)]
+
+
+_MOUNT = r"\.|/|/(home|boot|data|var|tmp|usr|opt|userdata|sdcard)/?"
+_COLUMNS = rf"{_COLUMN}(,{_COLUMN})*"
+_INTERFACE = r"\w[\w.-]*"
 _HEAD = Usage(rf"-{_COUNT}|-[qv]", {"-n": rf"[-+]?{_COUNT}", "-c": _COUNT}, files=True)
 READ_ONLY = {
     "free": Usage(r"-[bkmghtwl]+|--(human|si|total|mega|giga|mebi|gibi)"),
     "df": Usage(
         r"-[hHkmTPil]+|-B[KMG]|--(human-readable|total)|--output=[a-z,]+",
         {"-x": _FILESYSTEM, "-t": _FILESYSTEM},
-        words=r"((\.|/|/(home|boot|data|var|tmp|usr|opt|userdata|sdcard)/?)( |$))*",
+        forms=[f"{_MOUNT} " * count for count in range(12)],
     ),
     "uptime": Usage(r"-[ps]|--(pretty|since)"),
     "uname": Usage(r"-[asnrvmpio]+|--all"),
     "hostname": Usage(r"-[Is]"),
-    "date": Usage(r"-[uRI]|--utc", words=r"(\+[%\w :/.,-]*)?"),
+    "date": Usage(r"-[uRI]|--utc", forms=("", r"\+[%\w\x20:/.,-]*")),
     "nproc": Usage(r"--all"),
     "whoami": Usage(),
     "id": Usage(r"-[ugGn]+"),
@@ -63,21 +73,33 @@ READ_ONLY = {
     "vmstat": Usage(r"-[asw]"),
     # Whole forms only. Given a mix of styles, ps reads -e as BSD's e, and prints environments.
     "ps": Usage(
-        whole=rf"(aux|ax|-aux|-e|-A|-ef|-[eA]( -)?o {_COLUMN}(,{_COLUMN})*)?"
-        rf"( --sort[= ][-+]?{_COLUMN})?( --no-headers)?"
+        forms=_forms(
+            ("", "aux|ax|-aux|-e|-A|-ef", f"-[eA]o {_COLUMNS}", f"-[eA] -o {_COLUMNS}"),
+            ("", f"--sort=[-+]?{_COLUMN}", f"--sort [-+]?{_COLUMN}"),
+            ("", "--no-headers"),
+        ),
+        ordered=True,
     ),
     "top": Usage(r"-b|-bn1", {"-n": "1", "-bn": "1", "-o": r"%(CPU|MEM)"}),
     "ip": Usage(
         r"-(4|6|s|o|br|brief)",
-        words=r"(a|addr|address|l|link|r|route|n|neigh)( (show|list)( (dev )?\w[\w.-]*)?)?",
+        forms=_forms(
+            ("a|addr|address|l|link|r|route|n|neigh",),
+            ("", "show|list", f"show|list {_INTERFACE}", f"show|list dev {_INTERFACE}"),
+        ),
     ),
     "ss": Usage(r"-[tulnaps46]+"),
-    "rfkill": Usage(words=r"(list( (all|wifi|wlan|bluetooth))?)?"),
+    "rfkill": Usage(forms=("", "list", "list all|wifi|wlan|bluetooth")),
     "nmcli": Usage(
         r"-t|--active",
-        words=r"(general|dev|device)( status)?|radio( wifi| all)?|(con|connection) show",
+        forms=(
+            "general|dev|device|radio",
+            "general|dev|device status",
+            "radio wifi|all",
+            "con|connection show",
+        ),
     ),
-    "ls": Usage(r"-[1al]+", words=_FOLDERS),
+    "ls": Usage(r"-[1al]+", forms=(_FOLDERS,)),
     "cat": Usage(files=True),
     "head": _HEAD,
     "tail": _HEAD,
@@ -99,14 +121,21 @@ _PIECE = re.compile(r"""([\w%+,./:=@*?^-]+)|'([^']*)'|"([^"$`\\]*)"|( +)|(\|)"""
 
 def parse(line: str) -> list[list[str]] | None:
     """The argument vectors of a listed command or a pipeline of them, or else None."""
-    stages = _split(line.strip()) if line.strip().isprintable() else None
-    if stages is None:
+    if (stages := split(line)) is None:
         return None
     checked = [_check(words) for words in stages]
     return None if None in checked else [argv for argv in checked if argv]
 
 
-def _split(line: str) -> list[list[str]] | None:
+def program_name(word: str) -> str:
+    """A program in one of the system's folders, without that folder."""
+    return re.sub(r"^(/usr)?/s?bin/", "", word)
+
+
+def split(line: str) -> list[list[str]] | None:
+    """The words of each stage of a pipeline, or None if the line needs a shell to read it."""
+    if not (line := line.strip()).isprintable():
+        return None
     stages: list[list[str]] = [[]]
     position, in_word = 0, False
     while position < len(line):
@@ -124,12 +153,11 @@ def _split(line: str) -> list[list[str]] | None:
 
 
 def _check(words: list[str]) -> list[str] | None:
-    name = re.sub(r"^(/usr)?/s?bin/", "", words[0])
+    name = program_name(words[0])
     if (usage := READ_ONLY.get(name)) is None:
         return None
-    if usage.whole:
-        line = " ".join(words[1:])
-        return [name, *line.split()] if re.fullmatch(usage.whole, line) else None
+    if usage.ordered:
+        return [name, *words[1:]] if _has_form(words[1:], usage) else None
     options: list[str] = []
     operands: list[str] = []
     rest = iter(words[1:])
@@ -145,14 +173,20 @@ def _check(words: list[str]) -> list[str] | None:
         else:
             return None
     if not usage.files:
-        if not re.fullmatch(usage.words, " ".join(operands)):
-            return None
-        return [name, *options, *operands]
+        return [name, *options, *operands] if _has_form(operands, usage) else None
     pattern, names = operands[: usage.pattern], operands[usage.pattern :]
     if not all(_FILES.fullmatch(path) for path in names):
         return None
     paths = [path for each in names for path in sorted(glob.glob(each)) or [each]]  # noqa: PTH207
     return [name, *options, *pattern, *paths] if all(map(_leads_to_listed_file, paths)) else None
+
+
+def _has_form(words: list[str], usage: Usage) -> bool:
+    """Word by word, so that an empty or a further one cannot hide in the pattern of another."""
+    return any(
+        len(patterns) == len(words) and all(map(re.fullmatch, patterns, words))
+        for patterns in map(str.split, usage.forms)
+    )
 
 
 def _is_option_with_value(word: str, usage: Usage) -> bool:

@@ -12,6 +12,7 @@ from rkagent_server.values.conversation import Json
 
 Risk = Literal["read", "change", "confirm"]
 DEFAULT_TIMEOUT = 3.0
+TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class ToolError(Exception):
@@ -27,12 +28,22 @@ class CutShort(ToolError):
     """The tool was killed while it ran, so a change may or may not have happened."""
 
 
+def _canonical(arguments: Json) -> str:
+    """The same text whatever the order of the keys, and for 1.0 as for 1."""
+
+    def number(text: str) -> float:
+        return int(value) if (value := float(text)).is_integer() else value
+
+    return json.dumps(json.loads(json.dumps(arguments), parse_float=number), sort_keys=True)
+
+
 @dataclass(frozen=True)
 class Traits:
     """How one tool's calls are treated. The defaults suit an ordinary tool."""
 
     # Two calls whose arguments have one identity are the same call.
-    identity: Callable[[Json], str] = lambda arguments: json.dumps(arguments, sort_keys=True)
+    identity: Callable[[Json], str] = _canonical
+    cumulative: bool = False  # a step, such as "louder": the next one starts from another state
     may_repeat: bool = True  # as often as --max-repeats says
     max_runs: float = math.inf  # in one request
     retry_advice: str = ""  # follows a failure, which is then owed another try
@@ -55,11 +66,12 @@ class Entry:
     group: str = ""  # tools of one group are offered together
     own_words: bool = False  # its results are written by us, and quote no outside text
     assess: Callable[[Json], Risk] | None = None  # the risk of one call; may raise ToolError
+    with_defaults: Callable[[Json], Json] = dict  # valid arguments, and those they leave out
     traits: Traits = field(default_factory=Traits)
     _schema: Schema = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
+        if not TOOL_NAME.fullmatch(self.name):
             raise ValueError("a name has at most 64 ASCII letters, digits, _ and -")
         if not self.description.strip():
             raise ValueError("it has no description for the model to read")

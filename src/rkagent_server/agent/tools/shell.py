@@ -1,5 +1,8 @@
 """`shell(command)`: listed reads run at once with no shell, and the rest only if confirmed."""
 
+import json
+import re
+
 from rkagent_server.agent.tools import process, readonly
 from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, Traits, object_schema
 from rkagent_server.agent.tools.tables import label_columns
@@ -15,14 +18,26 @@ _DESCRIPTION = (
 )
 
 
+_BLANKS = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|[ \t]+""")  # or, in group 1, quoted text
+
+
 def _identity(arguments: Json) -> str:
-    line = arguments.get("command")
-    return "$" + "".join(line.split()) if isinstance(line, str) else Traits().identity(arguments)
+    """What a line runs, however it is spaced and quoted and its program is named."""
+    line: str = arguments["command"]
+    if stages := readonly.parse(line):
+        return json.dumps(stages)
+    quotes_a_pattern = re.search("[*?]", line) and re.search("['\"]", line)
+    if not quotes_a_pattern and (stages := readonly.split(line)):
+        return json.dumps([[readonly.program_name(name), *rest] for name, *rest in stages])
+    if re.search(r"<<|`|\$[({']", line):  # text in which quotes follow other rules
+        return line
+    return _BLANKS.sub(lambda found: found[1] or " ", line).strip(" \n")
 
 
 def _label(arguments: Json) -> str:
     """The line stands unquoted, so that what is approved is what runs."""
-    return f"$ {arguments['command']}" if arguments.keys() == {"command"} else ""
+    is_a_line = arguments.keys() == {"command"} and isinstance(arguments["command"], str)
+    return f"$ {arguments['command']}" if is_a_line else ""
 
 
 TRAITS = Traits(
@@ -59,7 +74,7 @@ def shell_tool(
             pipeline = [["/bin/sh", "-c", "--", line]]
         else:
             pipeline = [[process.locate(name, path), *rest] for name, *rest in stages]
-        finished = await process.run(pipeline, environment, seconds)
+        finished = await process.run(pipeline, environment, seconds, only_reads=bool(stages))
         if stages and finished.killed and finished.output:
             return f"{finished.output}\n[{finished.killed}]"  # the start of a read is still of use
         return finished.text(hint_length=process.OUTPUT_LIMIT) or "(no output)"

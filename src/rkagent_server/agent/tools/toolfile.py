@@ -8,12 +8,13 @@ from typing import Annotated, Any
 import pydantic
 
 from rkagent_server.agent.tools import process
-from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, ToolError
+from rkagent_server.agent.tools.command_check import read_command
+from rkagent_server.agent.tools.placeholders import Slot, placeholders, substitute
+from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.textfiles import read_toml
 
 VERSION = 1
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^\W\d][\w-]*)\}")
 _SESSION = (
     "PATH",
     "DISPLAY",
@@ -23,10 +24,9 @@ _SESSION = (
     "DBUS_SESSION_BUS_ADDRESS",
 )
 _SCHEMA_KEYS = {"properties", "additionalProperties", "propertyNames", "$defs", "if", "then", "not"}
-_OPTION_MARKS = ("-", "+", "@")  # curl and compilers read @FILE, and editors run +COMMAND
-_INTERPRETER = re.compile(r"(a|ba|da|z|k|mk|c|tc|fi)?sh|python[\d.]*|perl|ruby|node|php|lua|flock")
-_CODE_FOLLOWS = re.compile(r"-[A-Za-z]*[ceEr][A-Za-z]*|--(eval|command)")
-_JOINS_INTO_A_LINE = {"ssh", "adb", "su", "runuser", "watch", "tmux"}
+# A schema's pattern that allows only letters, digits, blanks, _ and -.
+_ONLY_WORDS = re.compile(r"\^(\[(a-z|A-Z|0-9|\\[wd]|[_ ])+-?\]|\\[wd])([+*]|\{[\d,]+\})\$")
+_NOT_TEXT = ("integer", "number", "boolean", "null")
 
 
 class _Declared(pydantic.BaseModel, extra="forbid", strict=True):
@@ -69,15 +69,12 @@ def load_toolfile(path: Path) -> list[Entry]:
     return entries
 
 
-def _placeholders(argument: str) -> list[str]:
-    return [name for name in _PLACEHOLDER.findall(argument) if name]
-
-
 class _Program:
     def __init__(self, declared: _Declared, path: Path) -> None:
         self._declared = declared
         self._path = path
         self._schema: Json = {"type": "object", "properties": {}, **declared.parameters}
+        self._slots: list[Slot] = []
 
     def entry(self) -> Entry:
         declared = self._declared
@@ -100,9 +97,10 @@ class _Program:
             network=declared.network,
             group=str(self._path),
             assess=self._assess,
+            with_defaults=self._with_defaults,
         )
         self._check_placeholders()
-        self._check_that_no_value_is_code()
+        self._slots = self._read_command()
         return entry
 
     def _property(self, name: str) -> Json:
@@ -110,12 +108,12 @@ class _Program:
         return schema if isinstance(schema, dict) else {}
 
     def _check_placeholders(self) -> None:
-        if _placeholders(self._declared.command[0]):
+        if placeholders(self._declared.command[0]):
             raise ValueError("the program itself cannot be a parameter")
         for argument in self._declared.command:
             if re.match(r"[-+]+\{\w", argument):
                 raise ValueError(f"{argument} would let a value name an option")
-            for name in _placeholders(argument):
+            for name in placeholders(argument):
                 if name not in self._schema["properties"]:
                     raise ValueError(f"{{{name}}} is not in parameters.properties")
                 always = name in self._schema.get("required", []) or "default" in self._property(
@@ -127,46 +125,30 @@ class _Program:
                         f"as --option={{{name}}}"
                     )
 
-    def _check_that_no_value_is_code(self) -> None:
-        joins = interprets = code_next = False
-        for argument in self._declared.command:
-            free_text = [name for name in _placeholders(argument) if self._is_free_text(name)]
-            if free_text and (joins or code_next):
-                raise ValueError(
-                    f"{{{free_text[0]}}} would be run as code. Pass it to a script as an "
-                    "argument of its own, or limit it with an enum"
-                )
-            program = Path(argument).name
-            joins |= program in _JOINS_INTO_A_LINE
-            if not argument.startswith("-"):
-                code_next = program.endswith("awk")
-            code_next |= interprets and bool(_CODE_FOLLOWS.fullmatch(argument))
-            interprets |= bool(_INTERPRETER.fullmatch(program))
-
-    def _is_free_text(self, name: str) -> bool:
-        schema = self._property(name)
-        return "enum" not in schema and schema.get("type") not in ("integer", "number", "boolean")
+    def _read_command(self) -> list[Slot]:
+        command, folder = self._declared.command, self._path.absolute().parent
+        schemas = {name: self._property(name) for name in self._schema["properties"]}
+        free = {name for name, schema in schemas.items() if _is_free_text(schema)}
+        words = {name for name in free if _ONLY_WORDS.fullmatch(schemas[name].get("pattern", ""))}
+        for name, schema in schemas.items():  # a choice may name an interpreter, as a word may
+            for choice in schema.get("enum", ()) if free and f"{{{name}}}" in command else ():
+                chosen = [substitute(argument, name, _as_text(choice)) for argument in command]
+                read_command(chosen, free, words, folder)
+        return read_command(command, free, words, folder)
 
     def _assess(self, arguments: Json) -> Risk:
         self._fill(arguments)
         return self._declared.risk
 
-    def _fill(self, arguments: Json) -> list[str]:
+    def _with_defaults(self, arguments: Json) -> Json:
         properties = {name: self._property(name) for name in self._schema["properties"]}
         defaults = {name: each["default"] for name, each in properties.items() if "default" in each}
-        values = {name: _as_text(value) for name, value in (defaults | arguments).items()}
-        argv: list[str] = []
-        for template in self._declared.command:
-            if any(name not in values for name in _placeholders(template)):
-                continue
-            argument = _PLACEHOLDER.sub(lambda m: values[m[1]] if m[1] else m[0][0], template)
-            if "\0" in argument:
-                raise ToolError("invalid_arguments", "A value cannot hold a NUL.")
-            turned_option = argument.startswith(_OPTION_MARKS) and template.startswith("{")
-            if turned_option and "--" not in argv:
-                raise ToolError("invalid_arguments", f"A value cannot start with {argument[0]}")
-            argv.append(argument)
-        return argv
+        return arguments | {name: defaults[name] for name in defaults if name not in arguments}
+
+    def _fill(self, arguments: Json) -> list[str]:
+        values = {name: _as_text(value) for name, value in self._with_defaults(arguments).items()}
+        given = (slot for slot in self._slots if values.keys() >= set(placeholders(slot.template)))
+        return [slot.fill(values) for slot in given]
 
     async def _run(self, arguments: Json) -> str:
         name, *rest = self._fill(arguments)
@@ -175,10 +157,23 @@ class _Program:
             name = str(self._path.absolute().parent / Path(name).expanduser())
         missing = f"{name} is not installed, or is not executable."
         program = process.locate(name, environment["PATH"], missing)
-        finished = await process.run([[program, *rest]], environment)
-        if finished.killed and self._declared.risk == "read":
+        only_reads = self._declared.risk == "read"
+        finished = await process.run([[program, *rest]], environment, only_reads=only_reads)
+        if finished.killed:
             return f"{finished.output}\n[{finished.killed}]"
         return finished.text() or "Done"
+
+
+def _is_free_text(schema: Any) -> bool:
+    """Whether a schema lets the model write a value of its own making, other than a number."""
+    if not isinstance(schema, dict):
+        return True
+    if "enum" in schema or "const" in schema:
+        return False
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return any(map(_is_free_text, choices)) and _is_free_text({"type": schema.get("type")})
+    kinds = schema.get("type")
+    return any(kind not in _NOT_TEXT for kind in (kinds if isinstance(kinds, list) else [kinds]))
 
 
 def _as_text(value: Any) -> str:

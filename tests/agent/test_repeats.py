@@ -1,0 +1,71 @@
+"""A repeat is the same action on the same state, and the outcome says what did not run."""
+
+import pytest
+
+from rkagent_server.agent.tools.registry import Traits
+from rkagent_server.agent.tools.shell import TRAITS
+from rkagent_server.agent.tools.toolfile import load_toolfile
+from tests.agent.harness import DATA, Rig, custom_tool, statuses
+from tests.agent.scripted import call, calls, say
+
+MARKUP = [{"error": {"message": "only markup", "code": "invalid_model_output"}}]
+
+
+def test_a_call_runs_again_once_the_state_has_changed(server):
+    server.script(calls(*(("set_volume", {"value": level}) for level in (30, 60, 30))), say("OK"))
+    rig = Rig(server.url)
+    assert (rig.ask("Volume to 30, 60, 30").ending, rig.device.volume) == ("done", 30)
+
+
+def test_a_reading_is_new_after_a_change(server):
+    read = ("get_volume", {})
+    server.script(calls(read, ("set_volume", {"value": 7}), read), say("OK"))
+    assert "7" in Rig(server.url).ask("Volume to 7").actions[2].output
+
+
+@pytest.mark.parametrize(("is_step", "runs", "ending"), [(False, 1, "limit"), (True, 2, "done")])
+def test_a_change_twice_in_a_row_runs_only_if_it_is_a_step(server, is_step, runs, ending):
+    ran, traits = [], Traits(cumulative=is_step)
+    feed = custom_tool("feed", lambda: ran.append(1) or "Fed", risk="change", traits=traits)
+    server.script(calls(("feed", {}), ("feed", {})), say("Done twice!"))
+    assert (Rig(server.url, feed).ask("feed").ending, len(ran)) == (ending, runs)
+
+
+def test_a_default_that_is_spelled_out_makes_the_same_call(server, programs, tmp_path):
+    programs.add("printer")
+    (tmp_path / "t.toml").write_bytes((DATA / "tools_v1.toml").read_bytes())
+    both = calls(("print_label", {"text": "a"}), ("print_label", {"copies": 1, "text": "a"}))
+    server.script(both, say("OK"))
+    outcome = Rig(server.url, *load_toolfile(tmp_path / "t.toml")).ask("label")
+    assert ([a.code for a in outcome.actions], len(programs.calls)) == (["", "repeated_call"], 1)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("nproc", "/usr/bin/nproc", True),
+        ("free -h|head", " free  '-h' | /bin/head", True),
+        ("touch 'a'", "/usr/bin/touch  a", True),
+        ("echo a  > f", "echo a > f ", True),
+        ('date "+%H%M"', 'date "+%H %M"', False),
+        ("rm a b", "rm ab", False),
+        ("rm '*'", "rm *", False),
+        ("echo 'a  b' > f", "echo 'a b' > f", False),
+        ("echo a\nb", "echo a b", False),
+    ],
+)
+def test_shell_lines_are_the_same_if_they_run_the_same(one, other, same):
+    assert (TRAITS.identity({"command": one}) == TRAITS.identity({"command": other})) is same
+
+
+def test_another_change_does_not_make_up_for_one_that_was_refused(server):
+    server.script(call("set_volume", value=500), call("set_brightness", value=5), say("Done!"))
+    assert Rig(server.url).ask("Volume to 500 and brightness to 5").ending == "failed"
+
+
+@pytest.mark.parametrize("fresh", ["auto", "on", "off"])
+def test_a_call_in_the_summary_round_is_not_a_failure_of_the_server(server, fresh):
+    server.script(call("set_volume", value=5), MARKUP)
+    outcome = Rig(server.url, fresh_answer=fresh).ask("Volume to 5")
+    assert (outcome.ending, outcome.reason) == ("done", "calls_ignored")
+    assert statuses(outcome) == [("set_volume", "ok")]
