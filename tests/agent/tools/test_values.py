@@ -58,7 +58,11 @@ sudo {x} ;; sudo -u me {x} ;; sudo -s echo {x} ;; sudo env timeout 5 nice -n 1 {
 timeout -s KILL 5 {x} ;; timeout 5 python3 -c{x} ;; xargs -n 1 {x} ;; xargs sh -c {x}
 flock f -c {x} ;; flock f {x} ;; ssh host echo {x} ;; su -c {x} ;; watch ls {x} ;; script -c {x}
 find . -exec {x} ';' ;; find . -exec sh -c {x} ';' ;; docker exec box sh -c {x}
-own-wrapper perl -e{x} ;; own-wrapper flock f -c {x}
+own-wrapper perl -e{x} ;; own-wrapper flock f -c {x} ;; own-wrapper sed {x}
+git rebase --exec {x} ;; rsync -ae {x} a b ;; tar --to-command={x} -xf a
+psql -c {x} ;; deno eval {x}
+sh -c 'eval "$1"' sh {x} ;; sh -c 'cd /; exec "$@"' sh {x} ;; sh -c 'bash -c "$1"' sh {x}
+find . -exec grep a f ';' -exec sh -c {x} ';' ;; julia -t 4 -e {x} ;; php --ini a.ini -r {x}
 """
 TAKE_A_VALUE = """
 python3 a.py {x} ;; python3 -u a.py -c {x} ;; python3 -c 'import sys' {x} ;; python3 -m a --n={x}
@@ -71,6 +75,9 @@ timeout 5 grep -e {x} f ;; nice -n 5 ls {x} ;; flock f cat {x} ;; find . -name {
 grep python {x} ;; pgrep -u {x} node ;; notify-send screen {x} ;; notify-send time {x}
 git commit -m {x} ;; curl https://example.org/?q={x} ;; sort -o{x} f ;; sqlite3 {x} .tables
 bash -e a.sh -c {x} ;; python3 -W ignore a.py {x} ;; lua a.lua {x} ;; ls --color={x}
+git grep -c {x} ;; sh -c 'echo "a; $1"' sh {x}
+grep sed {x} ;; journalctl -u ssh --since={x} ;; rsync -a {x} b ;; tar -cf a.tar {x}
+sh -c 'exec "$@"' sh cat {x} ;; sh -c 'a; echo $1 | wc' sh {x}
 """
 
 
@@ -118,7 +125,7 @@ def test_a_value_cannot_finish_the_name_of_an_option(tool):
         ("python3 -- a.py {x}", ["-a"], ["f"]),
         ("""sh -c 'cat "$1"' -- {x}""", ["--version"], ["f"]),
         ("env -- cat -- {x}", [], ["--version"]),
-        ("notify-send -- Weather {x}", [], ["-5 degrees"]),
+        ("notify-send -- test {x}", [], ["-5 degrees"]),
         ("find -- {x} -type f", ["-delete", "!", "("], ["."]),
         ("find . -exec echo {x} ';'", [";", "{}"], ["a"]),
         ("awk 1 {x}", ["FS=a"], ["f"]),

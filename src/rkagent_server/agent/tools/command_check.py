@@ -45,13 +45,16 @@ class _Reader:
 
     def read(self) -> None:
         # Every word is tried as a program, since it may follow a wrapper that is not known here.
-        past_options = False
+        past_options = only_words = False
         for at, word in enumerate(self._command):
             self.slots[at].past_options = past_options
             if at in self._programs:
                 self._refuse(at)
+                only_words = matches(runners.RUN_NOTHING, Path(word).name)
             if word == "--":
                 past_options = True
+            elif only_words:
+                past_options &= at not in self._programs
             elif not placeholders(word) and not word.startswith("-"):
                 self._read_program(at)
                 if at in self._programs or runners.find_program(word, self._folder):
@@ -69,6 +72,9 @@ class _Reader:
         def is_one_of(pattern: str) -> bool:
             return any(matches(pattern, name) for name in names)
 
+        for programs, options in runners.CODE_OPTIONS.items():
+            if certain and is_one_of(programs):
+                self._refuse_values_of(options, at + 1)
         if interpreter := next((i for i in runners.INTERPRETERS if is_one_of(i.names)), None):
             self._read_interpreter(at, interpreter, certain)
         elif is_one_of(runners.JOINERS) or (certain and is_one_of(runners.EVALUATORS)):
@@ -128,7 +134,8 @@ class _Reader:
                 elif any(matches(each, option) for each in takes_value):
                     end += not attached and not self._is_option(end)
                 elif not matches(language.flags, option):
-                    self._refuse_later_scripts(end, language)
+                    # Its value may pass for the script, with the real one still to come.
+                    self._refuse_values_of(runners.USUAL_CODE_OPTIONS, end)
                     end += self._may_take_next(index)
                 if not (matches(language.data, option) or matches(language.pairs, option)):
                     is_script = matches(language.script, option)
@@ -148,7 +155,9 @@ class _Reader:
                     self._refuse(index, words_are_safe=language.words_are_safe)
                 has_script = True
                 if not language.permutes:
-                    if matches("-c", language.inline) and inline and end < len(self._command):
+                    if language.inline and inline:
+                        if matches(runners.RUNS_ITS_ARGUMENTS, word):
+                            self._refuse_arguments_of(word, first=end + 1)
                         self._data_from = end + 1  # a `--` here is only the script's $0
                     elif options_ended and not language.always_inline:
                         self._data_from = end
@@ -160,14 +169,18 @@ class _Reader:
             if slot.template.startswith("{"):
                 slot.hazard = slot.hazard or language.operand_hazard
 
-    def _refuse_later_scripts(self, start: int, language: Interpreter) -> None:
-        """An unknown option may take a value that passes for the script, before the real one."""
-        gives_code = "|".join(filter(None, (language.script, language.inline)))
+    def _refuse_values_of(self, options: str, start: int) -> None:
         for index in range(start, len(self._command)):
-            option, attached = _option(self._command[index], gives_code)
-            if matches(gives_code, option) and matches("-[ceEr]|--.*", option):
-                last = index if attached else index + 1
-                self._refuse(index, last, words_are_safe=language.words_are_safe)
+            word = self._command[index]
+            option, attached = _option(word, options) if word.startswith("-") else (word, False)
+            if matches(options, option):
+                self._refuse(index if attached else index + 1)
+
+    def _refuse_arguments_of(self, script: str, first: int) -> None:
+        """`eval` runs every argument, while `"$@"` runs the first and passes on the others."""
+        self._programs.add(first)
+        if "eval" in script:
+            self._refuse(*range(first, len(self._command)))
 
     def _is_option(self, index: int) -> bool:
         return index < len(self._command) and matches("-[-A-Za-z].*", self._command[index])

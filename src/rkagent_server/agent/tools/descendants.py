@@ -14,7 +14,6 @@ import secrets
 import signal
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/system/bin"
 _RLIMIT_LOCKS = 10  # Python has no name for it
@@ -84,16 +83,26 @@ class Descendants:
     def _kill_all(self) -> bool:
         """Whether any was still alive."""
         alive = False
-        for folder in Path("/proc").iterdir():
-            if not folder.name.isdecimal() or (pid := int(folder.name)) == os.getpid():
-                continue
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):  # noqa: PTH208
             with contextlib.suppress(OSError):  # it has gone, or is another user's
-                limits = folder / "limits"
-                if os.getsid(pid) in self.sessions or self._marked.search(limits.read_bytes()):
-                    state = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:1]
+                if self._owns(pid):
+                    state = _proc_file(pid, "stat").rpartition(b")")[2].split()[:1]
                     os.kill(pid, signal.SIGKILL)
                     alive |= state != [b"Z"]
         return alive
+
+    def _owns(self, pid: int) -> bool:
+        if pid == os.getpid():  # which carries the mark while a Python tool runs
+            return False
+        return os.getsid(pid) in self.sessions or bool(
+            self._marked.search(_proc_file(pid, "limits"))
+        )
+
+
+def _proc_file(pid: int, name: str) -> bytes:
+    """Unbuffered and without pathlib, since each call reads one for every process there is."""
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read(4096)
 
 
 @contextlib.contextmanager

@@ -56,14 +56,14 @@ INTERPRETERS = (
     ),
     Interpreter("j?ruby", script="-e", valued="-[IrCEF]", flags="-[wnpla]+"),
     Interpreter(
-        "node(js)?|qjs|gjs|ts-node|tsx",
+        "node(js)?|bun|qjs|gjs|ts-node|tsx",
         script="-[epc]|--eval|--print",
         valued="-r|--require|--import|--loader",
         separate=True,
     ),
     Interpreter("php", script="-[rRfF]", valued="-[BEdcz]"),
     Interpreter("lua(jit)?", valued="-[el]"),
-    Interpreter("Rscript|julia|guile|tclsh|wish|expect|osascript", script="-[eEc]|--eval"),
+    Interpreter("R(script)?|julia|guile|tclsh|wish|expect|osascript", script="-[eEc]|--eval"),
     Interpreter(
         "[gmn]?awk|original-awk",
         script="-[feE]|--file|--source|--exec",
@@ -119,6 +119,31 @@ JOINERS = "ssh|adb|su|runuser|watch|tmux"
 EVALUATORS = "sg|screen|script|parallel|at|eval|rsh|mosh|dbclient|pwsh|powershell|gdb|ed|ex|dc"
 # What follows the file is SQL, with ways out to files and the shell.
 DATABASES = "sqlite|duckdb"
+
+USUAL_CODE_OPTIONS = "-[ceEr]|--(eval|print|command)"
+# Ordinary programs, and those of their options whose value is a command or a script.
+CODE_OPTIONS = {
+    "git": "--(exec|upload-pack|receive-pack)",
+    "rsync": "-e|--(rsh|rsync-path)",
+    "scp|sftp": "-[oS]",
+    "g?tar": "-[IF]|--(to-command|use-compress-program|checkpoint-action)",
+    r"n?vim?(\.\w+)?": "-c|--cmd",
+    "emacs(client)?": "--(eval|execute)",
+    "g?make": "-E|--eval",
+    "psql": "-c|--command",
+    "mysql|mariadb": "-e|--execute",
+    "deno": "eval",
+}
+# These run none of their arguments, so the `sed` in `grep sed {x}` is only a word.
+RUN_NOTHING = (
+    "echo|printf|cat|ls|[ef]?grep|rg|head|tail|cp|mv|rm|which|man|pgrep|pkill|killall|logger"
+    "|notify-send|systemctl|journalctl|service|apt(-get|-cache)?|dpkg|pip"
+)
+# A shell script that plainly runs its own arguments.
+RUNS_ITS_ARGUMENTS = (
+    r"""(([^'"<]|'[^']*'|"[^"]*")*[;&|\n])?\s*"""  # up to the start of a command, outside quotes
+    r"""(eval\b[^;&|\n]*|(exec\s+|\w*sh\s+-c\s+)?"?)\$\{*[1@*].*"""
+)
 
 FIND = "g?find"
 FIND_RUNS = "-(exec|ok)(dir)?"
