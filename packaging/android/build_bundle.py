@@ -238,6 +238,7 @@ def assemble(module: Path, work: Path, runtime: Path | None) -> None:
         home / "packages/rkagent_server",
         ignore=shutil.ignore_patterns("__pycache__"),
     )
+    shutil.copy(HERE / "keep_running.py", home / "packages")
     replace_sources_with_bytecode(home / "packages")
 
     copy_libraries(home, libraries)

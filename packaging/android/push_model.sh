@@ -87,3 +87,4 @@ echo "Selected $path"
 if [ "$(on_device 'getprop persist.vendor.rkllm.server.enable')" != 1 ]; then
     echo "Start the service with: adb shell setprop persist.vendor.rkllm.server.enable 1"
 fi
+echo "The first load can take several minutes. Follow it with: adb logcat -s rkllm_server"

@@ -176,8 +176,13 @@ def test_a_bad_settings_file_is_explained_in_logcat(device):
     as_init = ["/system/bin/sh", "-c", 'exec /qemu "$@" >/dev/null 2>&1', "sh", *command]
     with logd(device.root) as receive:
         vendor = ["--ro-bind", device.module / "vendor", "/vendor"]
-        assert subprocess.run([*device.sandbox(*vendor), *as_init], env={}).returncode == 2
-        assert "server.toml: there is no setting 'contxt'" in receive().text
+        with subprocess.Popen([*device.sandbox(*vendor), *as_init], env={}) as service:
+            try:
+                for pause in (5, 10):
+                    assert "server.toml: there is no setting 'contxt'" in receive().text
+                    assert f"status 2. Starting it again in {pause} s" in receive().text
+            finally:
+                service.kill()
 
 
 def test_the_probe_runs_from_a_pushed_copy(device):
