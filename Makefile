@@ -45,8 +45,7 @@ android-bundle: $(VENV)/.base
 	$(BIN)/python packaging/android/build_bundle.py
 
 $(VENV)/.base: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: name it with PYTHON=")'
-	$(PYTHON) -m venv $(VENV)
+	PYTHON='$(PYTHON)' packaging/python/make_venv.sh $(VENV)
 	$(INSTALL) --quiet 'pip>=25.1'
 	$(INSTALL) -e .
 	@touch $@

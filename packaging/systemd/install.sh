@@ -8,6 +8,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 prefix=/opt/rkagent
 models=/var/lib/rkagent-server/models
 config=$root/etc/rkagent/server.toml
+longest_wait=600 # seconds
 model='' library='' pin_clocks=''
 
 usage() {
@@ -36,11 +37,6 @@ check_file() {
 check_machine() {
     [ -n "$root" ] || [ "$(id -u)" = 0 ] || fail "run this with sudo"
     [ -d "$root/run/systemd/system" ] || fail "this machine does not run systemd"
-    # Not the first python3 on PATH: the service could not read one in a home folder.
-    python=$root/usr/bin/python3
-    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-        fail "/usr/bin/python3 must be 3.11 or later, as on Debian 12 and Ubuntu 24.04"
-    "$python" -c 'import ensurepip' 2>/dev/null || fail "first run: apt install python3-venv"
 }
 
 # Under another name first: a full disk leaves no half file, and a running daemon keeps its own.
@@ -65,7 +61,9 @@ set_key() {
 }
 
 install_program() {
-    "$python" -m venv "$root$prefix/venv"
+    # Not the first python3 on PATH: the service could not read one in a home folder.
+    PYTHON=$root/usr/bin/python3 "$here/../python/make_venv.sh" "$root$prefix/venv" ||
+        fail "there is no Python for the program, so the service was left as it was"
     (cd "$here/../.." && "$root$prefix/venv/bin/python" -m pip install --quiet '.[agent]') ||
         fail "pip could not install the program, so the service was left as it was"
     copy "$here/uninstall.sh" "$root$prefix/uninstall.sh" 755
@@ -137,6 +135,17 @@ start() {
         fail "the service did not start. See: journalctl -u rkagent-server"
 }
 
+# The service counts as started before the model has loaded. Its status line tells the rest.
+wait_for_model() {
+    echo "Installed. Loading the model, which can take several minutes. Ctrl-C leaves it loading."
+    waited=0
+    while status=$(systemctl show --property=StatusText --value rkagent-server.service); do
+        case $status in Loading*) [ "$waited" -lt "$longest_wait" ] || break ;; *) break ;; esac
+        sleep 2
+        waited=$((waited + 2))
+    done
+}
+
 while [ $# -gt 0 ]; do
     case $1 in
     --model) check_file "$1" "${2:-}" && model=$2 && shift ;;
@@ -156,9 +165,10 @@ install_program
 install_settings
 install_units
 start
+wait_for_model
 cat <<DONE
-Installed, and loading the model.
-  Progress:  systemctl status rkagent-server
+${status:-The service is not running.}
+  Status:    systemctl status rkagent-server
   Trouble:   sudo rkagent doctor
   Removal:   sudo $prefix/uninstall.sh
 DONE

@@ -23,6 +23,11 @@ class MadeUpMachine:
         self.root = folder / "root"
         self.stubs = folder / "stubs"
         self._log = folder / "calls"
+        self.environment = {
+            "PATH": f"{self.stubs}:/usr/bin:/bin",
+            "RKAGENT_TEST_ROOT": str(self.root),
+        }
+        self.timeout = 60
         self.root.mkdir()
         self._log.touch()
 
@@ -41,11 +46,11 @@ class MadeUpMachine:
     def run(self, *command, status=0):
         done = subprocess.run(
             command,
-            env={"PATH": f"{self.stubs}:/usr/bin:/bin", "RKAGENT_TEST_ROOT": str(self.root)},
+            env=self.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=60,
+            timeout=self.timeout,
         )
         assert done.returncode == status, done.stdout
         return done.stdout

@@ -56,7 +56,30 @@ def test_one_command_installs_and_starts_the_service(board):
     assert [call for call in calls if "enable" in call] == [
         "systemctl enable rkagent-server.socket rkagent-server.service"
     ]
-    assert calls[-1] == "systemctl restart rkagent-server.service"
+    assert calls[-2] == "systemctl restart rkagent-server.service"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "outcome", "printed"),
+    [
+        (400, "Ready: serving qwen", "Ready: serving qwen"),
+        (4, "Failed: no NPU", "Failed: no NPU"),
+        (4, "", "not running"),
+        (9999, "Ready: serving qwen", "Loading qwen"),
+    ],
+)
+def test_the_installer_waits_for_a_cold_load_and_reports_its_end(board, seconds, outcome, printed):
+    clock = board.write("clock", "0\n")
+    board.stub("sleep", f'read -r now <"{clock}"; echo $((now + $1)) >"{clock}"')
+    status = f'[ "$now" -lt {seconds} ] && echo Loading qwen || echo {outcome}'
+    board.stub("systemctl", f'[ "$1" = show ] || exit 0; read -r now <"{clock}"; {status}')
+    assert printed in board.run(INSTALL, "--model", board.model)
+    assert int(clock.read_text()) == min(seconds, 600)
+
+
+def test_a_python_without_venv_is_explained(board):
+    board.stub(board.root / "usr/bin/python3", '[ "$2" != "import ensurepip" ]')
+    assert "apt install python3-venv" in board.run(INSTALL, "--model", board.model, status=1)
 
 
 def test_every_path_that_a_unit_names_is_installed(board):

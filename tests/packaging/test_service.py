@@ -98,8 +98,9 @@ def manager(tmp_path):
 def test_it_is_started_before_the_model_has_loaded_and_reports_each_change(manager):
     manager.simulator.configure(init_hang=True)
     process = manager.start()
-    manager.wait_for("READY=1")
-    manager.wait_for("WATCHDOG=1")
+    manager.wait_for("READY=1\nSTATUS=Loading")  # the installer waits on this word
+    for _ in range(6):  # twice the watchdog's time
+        manager.wait_for("WATCHDOG=1")
     manager.simulator.configure(init_hang=False)
     manager.wait_for("(?i)STATUS=ready")
     process.terminate()
