@@ -37,16 +37,18 @@ class InvalidCall(ValueError):
 def compile_schema(schema: Json, param: str) -> Schema:
     text = json.dumps(schema)
     try:
-        return _cached_schema(text) if len(text) <= _CACHED_SCHEMA_BYTES else Schema(schema)
+        return (_cached_schema if len(text) <= _CACHED_SCHEMA_BYTES else _schema)(text)
     except ValueError as error:
         raise BadRequest(
             f"{param} is not a usable JSON Schema: {error}", param=param, code="invalid_schema"
         ) from None
 
 
-@lru_cache(maxsize=128)
-def _cached_schema(text: str) -> Schema:
-    return Schema(json.loads(text))
+def _schema(text: str) -> Schema:
+    return Schema(json.loads(text), skip_hard_patterns=True)
+
+
+_cached_schema = lru_cache(maxsize=128)(_schema)
 
 
 def single_string_parameter(parameters: Json) -> str | None:

@@ -13,6 +13,7 @@ from rkagent_server.prompt import fitting
 from rkagent_server.prompt.compact import TOOL_SYSTEM_TEXT
 from rkagent_server.prompt.formats import Rendered
 from rkagent_server.prompt.turns import has_tool_history
+from rkagent_server.schemas.sloppy import tidy_schemas
 from rkagent_server.values.conversation import Conversation, Message
 from rkagent_server.values.errors import ContextOverflow
 
@@ -40,6 +41,7 @@ class Plan:
     def __init__(
         self, conversation: Conversation, model: ModelProfile, options: ChatOptions
     ) -> None:
+        conversation = tidy_schemas(conversation)
         self.conversation, self.model, self.options = conversation, model, options
         choice = conversation.tool_choice
         allowed = () if choice == "none" else conversation.allowed_tools or None

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from jsonschema import Draft7Validator, Draft202012Validator, validators
 from jsonschema.exceptions import ValidationError, best_match
 from referencing import Registry
 
+from rkagent_server.schemas.keywords import CHILDREN, MAPS
 from rkagent_server.schemas.patterns import compile_pattern
 from rkagent_server.schemas.references import look_up
 from rkagent_server.values.conversation import Json
@@ -18,12 +20,7 @@ MAX_PATTERNS = 32
 MAX_SUBSCHEMAS = 2000
 MAX_CPU_SECONDS = 0.5  # for one value: nested anyOf and $ref can multiply the work without end
 
-_MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_CHILDREN = {
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-}
+_MAPS = {*MAPS, "dependencies"}
 _REFERENCES = {"$ref", "$dynamicRef", "$recursiveRef"}
 # A nested "$schema" would make jsonschema switch to its stock validator, and so to `re`.
 _DROPPED = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
@@ -35,11 +32,19 @@ class _TooComplex(Exception):
     pass
 
 
+_UNCHECKABLE = (_TooComplex, RecursionError, OverflowError, ValueError)
+
+
 class Schema:
     """A checked copy of a schema, in which every `$ref` is `#/definitions/N`."""
 
-    def __init__(self, schema: Json) -> None:
-        """Copy and check `schema`. A broken one is a ValueError that names the cause."""
+    def __init__(self, schema: Json, *, skip_hard_patterns: bool = False) -> None:
+        """Copy and check `schema`. A broken one is a ValueError that names the cause.
+
+        So is a valid pattern that RE2 cannot run, unless it may be left unchecked.
+        """
+        self._may_skip_patterns = skip_hard_patterns
+        self._skips_patterns = False
         self._original = schema
         self._targets: dict[str, str] = {}
         self._patterns: set[str] = set()
@@ -51,17 +56,24 @@ class Schema:
         draft = _draft_for(self.root, str(schema.get("$schema")))
         self._validator = _guarded(draft)(self.root, registry=Registry())
         try:
-            self._errors({})
+            self._errors({}, self._validator)
         except (_TooComplex, RecursionError):
             raise ValueError("its references loop, or multiply without end") from None
 
     def problem(self, value: object) -> str | None:
         """Say in a few words why `value` is invalid, or None when it is valid."""
         try:
-            error = best_match(self._errors(value))
-        except (_TooComplex, RecursionError, OverflowError):
+            error = best_match(self._errors(value, self._validator))
+        except _UNCHECKABLE:
             return "the value is too complex to check"
         return None if error is None else _describe(error)
+
+    def allows(self, value: object, node: object) -> bool:
+        """Whether `value` is valid against one node of `root`."""
+        try:
+            return not self._errors(value, self._validator.evolve(schema=node))
+        except _UNCHECKABLE:
+            return False
 
     def resolve(self, node: object) -> Json:
         """Follow references from a node of `root`, for code that reads its types."""
@@ -76,9 +88,13 @@ class Schema:
                 return node
         return {}
 
-    def _errors(self, value: object) -> list[ValidationError]:
+    def _errors(self, value: object, validator: Any) -> list[ValidationError]:
         _running.deadline = time.thread_time() + MAX_CPU_SECONDS
-        return list(self._validator.iter_errors(value))
+        _running.skipped_patterns_match = True
+        errors = list(validator.iter_errors(value))
+        # Under `not`, `oneOf` or `if`, it is a match that would refuse the value.
+        _running.skipped_patterns_match = False
+        return [] if errors and self._skips_patterns and validator.is_valid(value) else errors
 
     def _copy_all(self) -> Json:
         root: Json = self._copy(self._original)
@@ -108,7 +124,7 @@ class Schema:
             elif keyword in _MAPS and isinstance(value, dict):
                 copy[keyword] = {name: self._copy(child) for name, child in value.items()}
             else:
-                copy[keyword] = self._copy(value) if keyword in _CHILDREN else value
+                copy[keyword] = self._copy(value) if keyword in CHILDREN else value
         _require_name_lists(copy)
         _update_bounds(copy)
         if isinstance(copy.get("pattern"), str):
@@ -123,7 +139,10 @@ class Schema:
             if len(self._patterns) == MAX_PATTERNS:
                 raise ValueError(f"it has more than {MAX_PATTERNS} different patterns")
             self._patterns.add(pattern)
-            compile_pattern(pattern)
+            if compile_pattern(pattern) is None:
+                if not self._may_skip_patterns:
+                    raise ValueError(f"the pattern {pattern[:80]!r} cannot be run in linear time")
+                self._skips_patterns = True
 
 
 def _require_name_lists(node: Json) -> None:
@@ -177,6 +196,7 @@ def _guarded(draft: Any) -> Any:
 
     checks = {
         **draft.VALIDATORS,
+        "multipleOf": _multiple_of,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
@@ -185,8 +205,20 @@ def _guarded(draft: Any) -> Any:
     return validators.extend(draft, timed)  # type: ignore[no-untyped-call]
 
 
+def _multiple_of(validator: Any, step: Any, value: Any, schema: Json) -> Iterator[ValidationError]:
+    # In decimal, as both were written: in binary, 19.99 is no multiple of 0.01.
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def _matches(pattern: str, text: str, *, if_skipped: bool) -> bool:
+    search = compile_pattern(pattern)
+    return if_skipped if search is None else search(text)
+
+
 def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not compile_pattern(pattern)(value):
+    assumed = _running.skipped_patterns_match
+    if isinstance(value, str) and not _matches(pattern, value, if_skipped=assumed):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
@@ -195,16 +227,17 @@ def _pattern_properties(
 ) -> Iterator[ValidationError]:
     for key in value if isinstance(value, dict) else ():
         for pattern, child in patterns.items():
-            if compile_pattern(pattern)(key):
+            if _matches(pattern, key, if_skipped=False):
                 yield from validator.descend(value[key], child, path=key)
 
 
 def _additional_properties(
     validator: Any, child: Any, value: Any, schema: Json
 ) -> Iterator[ValidationError]:
-    patterns = [compile_pattern(pattern) for pattern in schema.get("patternProperties", ())]
+    patterns = schema.get("patternProperties", ())
     for key in value if isinstance(value, dict) else ():
-        if key in schema.get("properties", ()) or any(matches(key) for matches in patterns):
+        listed = key in schema.get("properties", ())
+        if listed or any(_matches(pattern, key, if_skipped=True) for pattern in patterns):
             continue
         if child is False:
             yield ValidationError(f"{key!r} is not an allowed property")
