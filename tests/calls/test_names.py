@@ -10,9 +10,10 @@ from rkagent_server.calls.names import closest_name
         ("setbrightness", "set_brightness"),
         ("set_brigthness", "set_brightness"),
         ("set_brightnes", "set_brightness"),
-        ("set_volum", "set_volume"),
+        ("set_lampp", "set_lamp"),
         ("wifi_togle", "wifi_toggle"),
-        ("open_calender", "open_calendar"),
+        ("TurnOn", "intent__TurnOn"),
+        ("turn_on", "home.lights.TurnOn"),
         ("math.factorial", "math_factorial"),
     ],
 )
@@ -35,6 +36,15 @@ def test_a_slip_is_matched(written, offered):
         ("set_lamp", "set_ramp"),
         ("change_car", "charge_car"),
         ("wifi_status", "wifi_toggle"),
+        ("delete_contact", "delete_contract"),
+        ("set_local", "set_locale"),
+        ("start_trial", "start_trail"),
+        ("find_desert", "find_dessert"),
+        ("send_complement", "send_compliment"),
+        ("relay_1_2", "relay_12"),
+        ("temp+", "temp-"),
+        ("disturb", "do_not_disturb"),
+        ("mail__delete", "files__delete"),
         ("打开灯", "关闭灯"),
     ],
 )
@@ -44,3 +54,4 @@ def test_another_word_is_not(one, other):
 
 def test_a_name_that_two_tools_could_mean_is_neither():
     assert closest_name("SETFAN", ["set_fan", "setFan"]) is None
+    assert closest_name("delete", ["mail__delete", "files.delete"]) is None

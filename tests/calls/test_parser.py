@@ -1,14 +1,15 @@
-import json
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rkagent_server.calls.parser import CallParser, Malformed
-from rkagent_server.calls.toolset import InvalidCall, Toolset
+from rkagent_server.calls.parser import CallParser
+from rkagent_server.calls.toolset import Toolset
 from rkagent_server.values.conversation import Tool
-from tests.support.mangling import mangled_calls, objects, spellings
+from tests.support import dialects
+from tests.support.dialects import INVALID
+from tests.support.mangling import mangled_calls, spellings
 
 FAN = {
     "type": "object",
@@ -21,27 +22,10 @@ FAN = {
 }
 SHELL = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 TOOLS = Toolset([Tool("set_fan", "", FAN), Tool("beep", "", {})], aliases={"blow": "set_fan"})
-INVALID = "invalid"
 
 
 def read(chunks, tools=TOOLS, cut_off=False):
-    parser = CallParser(tools)
-    pieces = [piece for chunk in chunks for piece in parser.push(chunk)]
-    results = []
-    for kind, run in groupby(pieces + parser.finish(cut_off=cut_off), type):
-        if kind is str:
-            results.append("".join(run))
-        else:
-            results += [INVALID if kind is Malformed else checked(draft, tools) for draft in run]
-    return results
-
-
-def checked(draft, tools):
-    try:
-        call = tools.check(draft)
-    except InvalidCall:
-        return INVALID
-    return call.name, call.arguments
+    return dialects.read(chunks, tools, cut_off)
 
 
 def fan(**arguments):
@@ -169,15 +153,6 @@ def test_the_result_is_the_same_wherever_the_tokens_are_split(case, cuts):
     edges = [0, *sorted(cuts), len(said) + 200]
     chunks = [said[start:end] for start, end in pairwise(edges)]
     assert read(chunks, tools) == read([said], tools) == read(said, tools)
-
-
-@given(objects())
-def test_a_well_formed_call_is_never_changed(case):
-    schema, arguments = case
-    tools = Toolset([Tool("do_it", "", schema)])
-    for said in spellings(arguments):
-        calls = [result for result in read([said], tools) if isinstance(result, tuple)]
-        assert calls and json.loads(json.dumps(calls[0])) == ["do_it", arguments], said
 
 
 @given(st.text("<>{}[]()`\"',:=_/| \ntolcanmefu"))

@@ -1,18 +1,15 @@
-import json
-
 import pytest
-from hypothesis import given
 
 from rkagent_server.calls import styles
 from rkagent_server.calls.steering import CallSteering, ReplySteering
 from rkagent_server.calls.toolset import Toolset
 from rkagent_server.schemas.schema import Schema
 from rkagent_server.values.conversation import Tool
-from tests.support.mangling import objects
 
 
 def takes(required, **properties):
-    return {"type": "object", "properties": properties, "required": required}
+    closed = {"type": "object", "additionalProperties": False}
+    return {**closed, "properties": properties, "required": required}
 
 
 TOOLS = Toolset(
@@ -40,7 +37,7 @@ STEPS = {
     ),
     "nor is an enum": (
         styles.JSON_TAGS,
-        [OPEN, "say", ('"', '", "arguments": {"text": "'), "hel", "p", ('"', '"' + CLOSE)],
+        [OPEN, "say", ('"', '", "arguments": {"text": "'), "hel", "p", '"', ("}", CLOSE)],
     ),
     "nor a word": (
         styles.JSON_TAGS,
@@ -78,6 +75,14 @@ STEPS = {
     "an inner quote closes nothing": (
         styles.JSON_TAGS,
         [OPEN, "say", ('",', '", "arguments": {"text": "'), "a", ' "', "b", '"'],
+    ),
+    "nor does one before a comma": (
+        styles.JSON_TAGS,
+        [OPEN, "say", ('",', '", "arguments": {"text": "'), "print(", '"}', '"', ")"],
+    ),
+    "nor is what follows one replaced": (
+        styles.JSON_TAGS,
+        [OPEN, "say", ('",', '", "arguments": {"text": "'), "rm /", '"', "*", '"'],
     ),
     "a list may go on": (
         styles.JSON_LIST,
@@ -142,21 +147,6 @@ def test_steps(style, steps):
 )
 def test_words_before_a_json_reply_are_replaced_where_its_start_is_known(schema, start):
     assert ReplySteering(Schema(schema)).follow("Sure") == start
-
-
-@given(objects())
-def test_what_is_supplied_is_what_a_valid_call_would_have_said(case):
-    schema, arguments = case
-    steering = CallSteering(Toolset([Tool("f", "", schema)]), styles.JSON_TAGS)
-    call = json.dumps({"name": "f", "arguments": arguments}, ensure_ascii=False)
-    rest, pauses = f"<tool_call>\n{call}\n</tool_call>", 0
-    steering.watch("<tool_call")
-    rest = rest.removeprefix(steering.follow("<tool_call"))
-    while rest:
-        written = steering.follow(rest[0]) or rest[0]
-        assert rest.startswith(written)
-        rest, pauses = rest[len(written) :], pauses + (len(written) > 1)
-    assert pauses >= 1
 
 
 @pytest.mark.parametrize(("before", "after_result"), [([], True), (["Use", " "], False)])

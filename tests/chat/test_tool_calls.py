@@ -151,6 +151,11 @@ def test_a_json_reply_is_valid(either, said):
     }
 
 
+def test_a_json_reply_is_not_cut_at_an_inner_quote(either):
+    either.sim.says('{"a": "type "}" to close"}')
+    assert either.chat(response_format={"type": "json_object"}).status_code == 422
+
+
 def test_a_json_reply_is_never_invalid_with_stop(either):
     either.sim.says('{"name": "Ada", "age": 900}')
     *chunks, error, _ = stream_events(either.chat(response_format=AS_PERSON, stream=True))
@@ -206,3 +211,33 @@ def test_no_invalid_call_is_ever_emitted(shared_daemon, case, abi, steered):
     for call in message.get("tool_calls", []):
         assert call["function"]["name"] == "do_it"
         Draft202012Validator(schema).validate(json.loads(call["function"]["arguments"]))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Some write `<tool_call>` first, and the <tool_call> tag ends in </tool_call>.",
+        "All off: [" + "0, " * 100 + "0]",
+    ],
+    ids=["marker", "list"],
+)
+def test_words_that_look_like_trouble_cost_no_retry(either, said):
+    either.sim.says(said)
+    assert either.message(tools=DEVICE_TOOLS, max_tokens=500)["content"] == said
+    assert len(either.sim.runs()) == 1
+
+
+def test_a_thought_may_quote_its_own_end(served):
+    served.sim.says("<think>It ends at `</think>`, after `ls`</think>Fine.")
+    message = served.message(enable_thinking=True)
+    assert message["reasoning_content"] == "It ends at `</think>`, after `ls`"
+    assert message["content"] == "Fine."
+
+
+def test_the_prompt_shows_a_sloppy_schema_as_it_is_checked(served):
+    schema = {"type": "dict", "properties": {"n": {"type": "int", "required": True}}}
+    served.sim.says(tagged("f", n="3"))
+    assert served.calls(tools=[{"function": {"name": "f", "parameters": schema}}]) == [
+        ("f", {"n": 3})
+    ]
+    assert '{"n": {"type": "integer"}}, "required": ["n"]' in fresh_prompts(served)[0]

@@ -4,7 +4,14 @@ import pytest
 
 from tests.support.daemon import DATA, DEVICE_TOOLS, stream_events, tagged
 
-CASES = [json.loads(line) for line in (DATA / "wire_cases.jsonl").read_text().splitlines()]
+
+def read_cases(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+CASES = read_cases(DATA / "wire_cases.jsonl")
+FAULTS = read_cases(DATA / "fault_cases.jsonl")
+UNSTEERED = ("--steering", "off")
 
 
 def expand(value):
@@ -53,6 +60,8 @@ def check(daemon, case):
                 assert all(text in prompt for text in want)
             elif key == "prompt_lacks":
                 assert prompt and not any(text in prompt for text in want)
+            elif key == "these_calls_or_none":
+                assert got["status"] in (200, 422, "event") and got.get("calls", []) in ([], want)
             elif key == "no_call":
                 assert got.get("code") == "invalid_model_output"
             else:
@@ -62,8 +71,22 @@ def check(daemon, case):
 @pytest.mark.parametrize("abi", ["1.2", "1.3"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_wire_case(shared_daemon, abi, case):
-    flags = ("--steering", "off") if case["group"] == "calls" else ()
+    flags = UNSTEERED if case["group"] == "calls" else ()
     check(shared_daemon(*flags, abi=abi), case)
+
+
+@pytest.mark.parametrize("case", FAULTS, ids=lambda case: case["name"])
+def test_fault_case(shared_daemon, case):
+    check(shared_daemon(*UNSTEERED), case)
+    if case["group"] != "calls":
+        check(shared_daemon(), case)
+
+
+def test_what_real_models_wrote_is_read_as_they_meant_it(shared_daemon, outside_data):
+    cases = read_cases(outside_data / "recorded_outputs.jsonl")
+    assert cases
+    for case in cases:
+        check(shared_daemon(*UNSTEERED), case)
 
 
 def test_replies_are_valid_against_openais_schemas(served, openai_schema):

@@ -1,10 +1,12 @@
 """Find where a bracketed call ends, a character at a time."""
 
-from rkagent_server.calls.markers import CALL_TAGS, GEMMA_QUOTE
+from rkagent_server.calls.markers import CALL_TAGS, RAW_QUOTES
 
 _PAIRS = {"}": "{", "]": "[", ")": "("}
 _QUOTE_ENDS = {'"': '"', "'": "'", "“": "”"}
 _BEFORE_A_STRING = "{[(,:=，："
+_RAW_STRING_STARTS = ("=r'", " r'", "(r'", "[r'")
+_LONGEST_TAG = max(map(len, CALL_TAGS))
 
 
 class Brackets:
@@ -15,39 +17,52 @@ class Brackets:
         self._quote = ""
         self._escaped = False
         self._previous = ""
+        self._recent = ""  # since the last string began
 
     @property
     def in_string(self) -> bool:
         return bool(self._quote)
 
-    def length(self, body: str) -> int | None:
-        """Find the call's end as each character joins `body`: its length, once it has ended."""
-        char = body[-1]
-        if body.endswith(GEMMA_QUOTE):
-            # The marker's own quotation mark has just opened or closed an ordinary string.
-            self._quote = "" if self._quote == GEMMA_QUOTE else GEMMA_QUOTE
-        elif self._quote:
-            if char == self._quote and not self._escaped:
-                self._quote = ""
-            self._escaped = char == "\\" and not self._escaped
-        elif char == '"' or (char in _QUOTE_ENDS and self._previous in _BEFORE_A_STRING):
-            self._quote = _QUOTE_ENDS[char]
+    def feed(self, char: str) -> int | None:
+        """Take a character. Once the call has ended, say how many were taken beyond its end."""
+        self._recent = self._recent[-_LONGEST_TAG:] + char
+        if self._quote:
+            self._in_string(char)
+        elif quote := self._opening_quote(char):
+            self._quote, self._recent = quote, ""
         elif char in "{[(":
             self._open.append(char)
         elif char in _PAIRS:
-            return self._close(_PAIRS[char], len(body))
-        elif char == ">":
-            tag = next((tag for tag in CALL_TAGS if body.endswith(tag)), None)
-            if tag:
-                return len(body) - len(tag)
+            return self._close(_PAIRS[char])
+        elif self._recent.endswith(CALL_TAGS):
+            return next(len(tag) for tag in CALL_TAGS if self._recent.endswith(tag))
         if not char.isspace():
             self._previous = char
         return None
 
-    def _close(self, opener: str, length: int) -> int | None:
+    def _in_string(self, char: str) -> None:
+        raw = self._quote in RAW_QUOTES
+        if self._escaped:
+            self._escaped, self._recent = False, "\\"
+        elif self._recent.endswith(self._quote):
+            self._quote = ""
+        else:
+            self._escaped = char == "\\" and not raw
+
+    def _opening_quote(self, char: str) -> str:
+        if self._recent.endswith(RAW_QUOTES):
+            return next(quote for quote in RAW_QUOTES if self._recent.endswith(quote))
+        if char not in _QUOTE_ENDS or self._recent.endswith('<|"'):  # inside Gemma's own quote
+            return ""
+        if self._recent == char * 2:  # what seemed an empty string opens a long one
+            return char * 3
+        expected = self._previous in _BEFORE_A_STRING or self._recent.endswith(_RAW_STRING_STARTS)
+        return _QUOTE_ENDS[char] if char == '"' or expected else ""
+
+    def _close(self, opener: str) -> int | None:
         self._previous = "}"
         if opener not in self._open:
-            return length - 1  # it closes the list around the call, so a brace is missing
+            return 1  # it may close a list around the call, whose own brace is then missing
         while self._open.pop() != opener:
             pass
-        return None if self._open else length
+        return None if self._open else 0

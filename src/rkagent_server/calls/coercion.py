@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import chain, repeat
 from typing import Any
 
 from rkagent_server.calls.literals import CONSTANTS, read_literal
@@ -19,13 +20,20 @@ _JSON_TYPES = {
     dict: "object",
     type(None): "null",
 }
+_PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _LARGEST_EXACT_FLOAT = 2**53
+
+
+class Untyped(str):
+    """A value from a dialect that writes the text `3` and the number 3 alike."""
 
 
 def coerce(value: Any, node: object, schema: Schema) -> Any:
     """Respell a value in its schema's types. Ranges, lengths and patterns may still fail."""
     node = schema.resolve(node)
     branches = [schema.resolve(b) for b in node.get("anyOf") or node.get("oneOf") or ()]
+    if isinstance(value, Untyped):
+        value = _typed(str(value), node, schema)
     if not branches or "properties" in node:
         return _coerce_to(value, node, schema)
     fitting = [branch for branch in branches if _fits(value, types_of(branch))]
@@ -37,6 +45,21 @@ def coerce(value: Any, node: object, schema: Schema) -> Any:
     return value
 
 
+def require_one_closing(value: Any, node: object, schema: Schema) -> None:
+    """Refuse a value whose missing brace may belong somewhere before the end.
+
+    In `{"a": {"x": 1, "b": 2}` only the schema can tell whose member `b` is.
+    """
+    while isinstance(value, dict) and value:
+        outer = schema.resolve(node).get("properties", {})
+        key = next(reversed(value))
+        value, node = value[key], outer.get(key)
+        if isinstance(value, dict) and len(value) > 1:
+            last = next(reversed(value))
+            if last in outer or last not in schema.resolve(node).get("properties", ()):
+                raise ValueError("a closing brace is missing")
+
+
 def types_of(node: Json) -> set[str]:
     """The JSON types that a schema node allows, which is empty when it does not say."""
     if declared := node.get("type"):
@@ -44,6 +67,24 @@ def types_of(node: Json) -> set[str]:
     if "properties" in node:
         return {"object"}
     return {_JSON_TYPES[type(option)] for option in _options(node)}
+
+
+def _typed(text: str, node: Json, schema: Schema) -> Any:
+    """What untyped text stands for: the JSON that it spells exactly, if allowed, or else itself."""
+    word = text.strip()
+    if text in _options(node):
+        return text
+    try:
+        value = json.loads(_PYTHON_CONSTANTS.get(word, word))
+        spelt = json.dumps(value, allow_nan=False)
+        if isinstance(value, list | dict):
+            value = read_literal(word).value  # which refuses a key that is given twice
+    except (ValueError, RecursionError):
+        return text
+    loses_digits = type(value) in (int, float) and spelt != word
+    if isinstance(value, str) or loses_digits:
+        return text
+    return value if schema.allows(value, node) else text
 
 
 def _options(node: Json) -> list[Any]:
@@ -62,7 +103,9 @@ def _coerce_to(value: Any, node: Json, schema: Schema) -> Any:
     if isinstance(value, dict):
         return _coerce_members(value, node, schema)
     if isinstance(value, list):
-        return [coerce(item, node.get("items"), schema) for item in value]
+        first = node.get("prefixItems", ())
+        nodes = chain(first, repeat(node.get("items")))
+        return [coerce(item, child, schema) for item, child in zip(value, nodes, strict=False)]
     if isinstance(value, str) and value not in (options := _options(node)):
         alike = [o for o in options if isinstance(o, str) and o.lower() == value.strip().lower()]
         return alike[0] if len(alike) == 1 else value
@@ -80,9 +123,10 @@ def _respellings(value: Any) -> list[Any]:
             return [CONSTANTS[text.lower()]]
         if text.startswith(("[", "{")):
             try:
-                return [read_literal(text)]
+                reading = read_literal(text)
             except ValueError:
                 return []
+            return [] if reading.unclosed else [reading.value]
         # "a, b" may be one item or two, so the model is asked again.
         return [] if not text or re.search("[,，、;\n]", text) else [[value]]
     if isinstance(value, bool) or value is None:
@@ -98,14 +142,17 @@ def _whole(number: object) -> list[int]:
 
 def _coerce_members(value: Json, node: Json, schema: Schema) -> Json:
     properties: Json = node.get("properties", {})
+    takes_others = node.get("additionalProperties") or "patternProperties" in node
     members: Json = {}
     for key, member in value.items():
-        if key not in properties:
+        if key not in properties and not takes_others:
             unused = [name for name in properties if name not in value and name not in members]
             key = same_but_for_case(key, unused) or key
-        child = properties.get(key, node.get("additionalProperties"))
+        others = None if "patternProperties" in node else node.get("additionalProperties")
+        child = properties.get(key, others)
         member = coerce(member, child, schema)
-        unset = member is None and not _fits(None, types_of(schema.resolve(child)))
-        if not unset or key in node.get("required", ()):
+        blank = member is None or (isinstance(member, str) and not member.strip())
+        optional = key in properties and key not in node.get("required", ())
+        if not (blank and optional) or schema.allows(member, child):
             members[key] = member
     return members

@@ -55,7 +55,7 @@ def arguments_grammar(schema: Schema, style: Style) -> str:
     if style.syntax == "gemma":
         return f"start: {_gemma_members(node, schema)} {_text('}' + style.tail)}{_GEMMA_RULES}"
     key = _text(f', "{style.arguments_key}":')
-    arguments = _JsonWriter(schema).value({"type": "object", **node} if node else _NO_MEMBERS, " ")
+    arguments = _JsonWriter(schema).value({**node, "type": "object"}, " ")
     tail = _text(style.tail) if style.tail else ""
     if style.listed:
         tail = f"({tail} | {_text(NEXT_IN_LIST)})"
@@ -66,9 +66,6 @@ def reply_grammar(schema: Schema) -> str:
     return f"start: {_JsonWriter(schema).value(schema.root, '')}{_JSON_RULES}"
 
 
-_NO_MEMBERS: Json = {"type": "object", "properties": {}}
-
-
 def _text(literal: str) -> str:
     return json.dumps(literal, ensure_ascii=False)
 
@@ -76,18 +73,17 @@ def _text(literal: str) -> str:
 def _plan(node: Json, *, sort: bool = False) -> tuple[list[str], bool]:
     """The keys that must come first, and whether any may follow them.
 
-    After the first optional key the model chooses, in any order. Otherwise the host would close
-    the object while the model still had something to say.
+    After the first optional key the model chooses, in any order, and it may add keys unless the
+    schema forbids that. Otherwise the host would close the object while the model still had
+    something to say.
     """
     keys = list(node.get("properties", ()))
     if sort:
         keys.sort(key=str.lower)
     required = node.get("required", ())
     forced = keys[: next((i for i, key in enumerate(keys) if key not in required), len(keys))]
-    declares_others = node.keys() & {"patternProperties", "allOf", "anyOf", "oneOf", "if"}
-    is_open = node.get("additionalProperties", "properties" not in node) is not False
-    more = len(forced) < len(keys) or is_open or declares_others or set(required) - set(keys)
-    return forced[:_MAX_NODES], bool(more) or len(forced) > _MAX_NODES
+    is_open = node.get("additionalProperties") is not False or "patternProperties" in node
+    return forced[:_MAX_NODES], is_open or min(len(forced), _MAX_NODES) < len(keys)
 
 
 def _gemma_members(node: Json, schema: Schema) -> str:
@@ -125,6 +121,7 @@ class _JsonWriter:
             return f"{free_space}any"
         forced, more = _plan(node)
         if more and not forced:
+            # The brace of `{}` shares a token with what follows it, so it is left to the model.
             return f"{free_space}object"
         members = [
             f"{_text(_text(key) + ':')} {self.value(node['properties'][key], ' ', depth + 1)}"

@@ -1,30 +1,56 @@
-"""Read almost-JSON, mending its punctuation and nothing else."""
+"""Read almost-JSON strictly, with a few leniencies that cannot change a value.
 
-import ast
-import json
+They are: other quotation marks, keys and plain words with none, Python's constants and tuples,
+full-width separators, a comma too many at the end, a comma missing before a key, and braces
+missing at the very end. All else is a ValueError, since a general repair has to guess.
+"""
+
+import math
 import re
-import warnings
+from dataclasses import dataclass
 from typing import Any
 
+from rkagent_server.calls.markers import RAW_QUOTES
+from rkagent_server.calls.strings import Backslashes
 from rkagent_server.values.conversation import Json
 
 CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_CHINESE_PUNCTUATION = re.compile(rf"({_STRING})|[“”]([^“”\"]*)[“”]|([，：])", re.DOTALL)
-_MISSING_VALUE = re.compile(r":\s*(?:[,}\]]|$)")
-_PUNCTUATION = re.compile(r"""[\s{}\[\]:,"'\\]+""")
+MAX_DEPTH = 64
+
+_QUOTES = {'"""': '"""', "'''": "'''", '"': '"', "'": "'", "“": "”"}
+_STRINGS = {
+    opener: re.compile(rf"{opener}((?:(?!{closer})[^\\]|\\.)*+){closer}", re.DOTALL)
+    for opener, closer in _QUOTES.items()
+}
+_SPACE = re.compile(r"\s*")
+_NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(\.[0-9]*)?|(\.[0-9]+))([eE][+-]?[0-9]+)?(?![\w.])")
+_WORD = re.compile(r"[^\W\d][\w.-]*")
+_WORDS = re.compile(r"[^\W\d][\w.-]*(?: [\w.-]+)*")
+_BARE_KEY = re.compile(r"[\w$@][\w$@./-]*(?: [\w./-]+)*")
+_KEYWORD = re.compile(r"""(?:[\w-]+|"[^"\\]*"|'[^'\\]*')\s*[=:：]""")
+_NO_VALUES = {"nan", "inf", "infinity", "undefined", "nil"}
+_COMMAS = (",", "，")
 
 
-def read_literal(text: str) -> Any:
-    """Read a model's JSON, mending its punctuation. A value that needs a guess is a ValueError."""
-    try:
-        try:
-            value = read_json(text)
-        except json.JSONDecodeError:
-            value = _mend(_CHINESE_PUNCTUATION.sub(_plain_punctuation, text).strip())
-        return require_encodable(value)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+@dataclass(frozen=True)
+class Reading:
+    value: Any
+    mended: bool  # it was not plain JSON
+    unclosed: bool  # braces were missing, and have been put at the end
+    positional: tuple[Any, ...] = ()
+
+
+def read_literal(text: str) -> Reading:
+    """Read one value that is the whole of `text`."""
+    reader = _Reader(text, python=False)
+    return reader.finish(reader.value(0))
+
+
+def read_arguments(text: str) -> Reading:
+    """Read `(1, a=2, b: 3)`. The value is the named arguments."""
+    reader = _Reader(text, python=True)
+    positional: list[Any] = []
+    return reader.finish(reader.arguments(positional), tuple(positional))
 
 
 def may_be_cut_number(text: str) -> bool:
@@ -32,81 +58,160 @@ def may_be_cut_number(text: str) -> bool:
     return re.search(r"[:=,\[]\s*-?[\d.]+\Z", text[-64:]) is not None
 
 
-def read_json(text: str) -> Any:
-    return json.loads(text, strict=False, object_pairs_hook=_without_conflicts)
+def put_once(members: Json, key: str, value: Any) -> None:
+    first = members.setdefault(key, value)
+    if first is not value and repr(first) != repr(value):  # as text, because 1 equals True
+        raise ValueError(f"{key[:80]!r} is given twice")
 
 
-def parse_python(text: str) -> ast.expr:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text, mode="eval").body
-    except (SyntaxError, MemoryError, RecursionError):
-        raise ValueError("it is not well formed") from None
+class _Reader:
+    def __init__(self, text: str, *, python: bool) -> None:
+        self._text, self._at, self._python = text.strip(), 0, python
+        self._backslashes = Backslashes()
+        self._mended = self._unclosed = False
 
+    def finish(self, value: Any, positional: tuple[Any, ...] = ()) -> Reading:
+        if self._peek():
+            raise self._unexpected()
+        mended = self._mended or self._unclosed or self._backslashes.kept
+        return Reading(value, mended, self._unclosed, positional)
 
-def python_value(node: ast.expr | None) -> Any:
-    """A Python literal, in which JSON's constants may stand too. Nothing is evaluated."""
-    match node:
-        case ast.Constant(value=str() | bool() | int() | float() | None as value):
-            return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
-        case ast.Name(id=name) if name.lower() in CONSTANTS:
-            return CONSTANTS[name.lower()]
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [python_value(item) for item in items]
-        case ast.Dict(keys=keys, values=values):
-            names = [key.id if isinstance(key, ast.Name) else python_value(key) for key in keys]
-            return _without_conflicts(
-                [(str(name), python_value(v)) for name, v in zip(names, values, strict=True)]
-            )
-    raise ValueError("a value is not a plain number, string, list or object")
+    def value(self, depth: int, words: re.Pattern[str] = _WORD) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError("it is nested too deeply")
+        if self._take("{"):
+            return self._object(depth + 1)
+        if self._take("["):
+            return self._list("]", depth + 1)
+        if self._take("("):
+            self._mended = True
+            return self._list(")", depth + 1)
+        if (string := self._string()) is not None:
+            return string
+        if number := self._match(_NUMBER):
+            if number.lastindex and not math.isfinite(float(number[0])):
+                raise ValueError("a number is too large")
+            return float(number[0]) if number.lastindex else int(number[0])
+        return self._word(words, may_be_text=depth > 0 and not self._python)
 
+    def arguments(self, positional: list[Any]) -> Json:
+        members: Json = {}
+        self._expect("(")
+        while not self._take(")"):
+            if _KEYWORD.match(self._text, self._at):
+                key = self._key()
+                self._expect("=", ":", "：")
+                put_once(members, key, self.value(1))
+            elif members:
+                raise self._unexpected()
+            else:
+                positional.append(self.value(1))
+            if self._ends_unclosed():
+                break
+            if self._peek() != ")":
+                self._expect(*_COMMAS)
+        return members
 
-def require_encodable(value: Any) -> Any:
-    """Pass only what JSON can carry, which NaN, infinity and half a surrogate pair are not."""
-    try:
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    except ValueError:
-        raise ValueError("a value cannot be written as JSON") from None
-    return value
+    def _object(self, depth: int) -> Json:
+        members: Json = {}
+        while not self._take("}"):
+            key = self._key()
+            self._expect(":", "：")
+            put_once(members, key, self.value(depth, _WORDS))
+            if self._ends_unclosed():
+                break
+            # With no space between them, two quotation marks are more likely inside a string.
+            key_follows = self._peek() == '"' and self._text[self._at - 1].isspace()
+            if key_follows:
+                self._mended = True
+            elif self._peek() != "}":
+                self._expect(*_COMMAS)
+                self._mended |= self._peek() == "}"
+        return members
 
+    def _list(self, closer: str, depth: int) -> list[Any]:
+        items: list[Any] = []
+        while not self._take(closer):
+            items.append(self.value(depth))
+            if self._peek() != closer or (closer == ")" and len(items) == 1):  # `(1)` is no list
+                self._expect(*_COMMAS)
+                self._mended |= self._peek() == closer
+        return items
 
-def _without_conflicts(pairs: list[tuple[str, Any]]) -> Json:
-    result: Json = {}
-    for key, value in pairs:
-        if result.setdefault(key, value) is not value and result[key] != value:
-            raise ValueError(f"{key!r} is given twice")
-    return result
+    def _key(self) -> str:
+        if (string := self._string()) is not None:
+            return string
+        if bare := self._match(_BARE_KEY):
+            self._mended = True
+            return bare[0]
+        raise self._unexpected()
 
+    def _string(self) -> str | None:
+        if quote := self._take(*RAW_QUOTES):
+            end = self._text.find(quote, self._at)
+            if end < 0:
+                raise ValueError("a string is not finished")
+            string, self._at = self._text[self._at : end], end + len(quote)
+            return string
+        raw = self._python and self._text.startswith(("r'", 'r"'), self._at)
+        self._at += raw
+        quote = next((q for q in _QUOTES if self._text.startswith(q, self._at)), "")
+        if not quote:
+            return None
+        if len(quote) > 1 and not self._python:
+            raise self._unexpected()  # in JSON, as likely a string that starts with a quote
+        match = self._match(_STRINGS[quote])
+        if match is None:
+            raise ValueError("a string is not finished")
+        self._mended |= quote != '"'
+        if raw:
+            return match[1]
+        return self._backslashes.decode(match[1], python=self._python or quote == "'")
 
-def _plain_punctuation(match: re.Match[str]) -> str:
-    string, quoted, mark = match.groups()
-    return string or {"，": ",", "：": ":"}.get(mark) or f'"{quoted}"'
+    def _word(self, words: re.Pattern[str], *, may_be_text: bool) -> Any:
+        match = words.match(self._text, self._at)
+        word = match[0] if match else ""
+        if word.lower() in CONSTANTS:
+            self._at += len(word)
+            self._mended |= word not in ("true", "false", "null")
+            return CONSTANTS[word.lower()]
+        if not word or not may_be_text or word.lower() in _NO_VALUES:
+            raise self._unexpected()
+        self._at += len(word)
+        if self._peek() not in (",", "}", "]"):  # only these show where it ends
+            raise self._unexpected()
+        self._mended = True
+        return word
 
+    def _ends_unclosed(self) -> bool:
+        self._unclosed = not self._peek()
+        return self._unclosed
 
-def _mend(text: str) -> Any:
-    for closers in ("", "}", "}}"):
-        try:
-            return read_json(text + closers)
-        except json.JSONDecodeError:
-            pass
-    try:
-        return python_value(parse_python(text))
-    except ValueError:
-        pass
-    from json_repair import loads
+    def _peek(self) -> str:
+        self._match(_SPACE)
+        return self._text[self._at : self._at + 1]
 
-    value = loads(text)
-    # json-repair always returns something: it drops what it cannot place and invents what is
-    # missing. Its result counts only when punctuation alone has changed.
-    if _MISSING_VALUE.search(re.sub(_STRING, '""', text)) or _content(text) != _content(
-        json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    ):
-        raise ValueError("it is not valid JSON")
-    return value
+    def _take(self, *marks: str) -> str:
+        self._peek()
+        mark = next((mark for mark in marks if self._text.startswith(mark, self._at)), "")
+        self._at += len(mark)
+        return mark
 
+    def _expect(self, *marks: str) -> None:
+        mark = self._take(*marks)
+        if not mark:
+            raise self._unexpected()
+        self._mended |= not mark.isascii()
 
-def _content(text: str) -> list[str]:
-    words = filter(None, _PUNCTUATION.split(text))
-    return [str(CONSTANTS.get(word.lower(), word)) for word in words]
+    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        match = pattern.match(self._text, self._at)
+        self._at = match.end() if match else self._at
+        return match
+
+    def _unexpected(self) -> ValueError:
+        rest = self._text[self._at : self._at + 24]
+        if not rest:
+            return ValueError("it is not finished")
+        after_quote = self._text[self._at - 1 : self._at] == '"'
+        hint = '; write a quote inside a string as \\"' if after_quote else ""
+        return ValueError(f"it is not well formed at {rest!r}{hint}")

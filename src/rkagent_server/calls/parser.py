@@ -1,201 +1,195 @@
 """Split a model's answer into words and calls, wherever its tokens happen to break.
 
 Every decision is made on one character, so the result cannot depend on the splits. Only text that
-may yet turn out to be markup is held back.
+may yet turn out to be markup is held back. Markup that is quoted, or spoken of, is words.
 """
 
 import re
 from collections import deque
 from dataclasses import dataclass
-from enum import Enum, auto
 
 from rkagent_server.calls import markers
 from rkagent_server.calls.dialects import DIALECTS
-from rkagent_server.calls.dialects.base import Dialect, Fit, Place, Scanner, fit
-from rkagent_server.calls.literals import may_be_cut_number
-from rkagent_server.calls.toolset import Draft, InvalidCall, Toolset
+from rkagent_server.calls.dialects.base import Fit, Place, fit
+from rkagent_server.calls.openings import find_opening, standing_of
+from rkagent_server.calls.passage import Malformed, Passage, State
+from rkagent_server.calls.quoting import Quoting
+from rkagent_server.calls.toolset import Draft, Toolset
 
-_LEAD = re.compile(r"(?:```[a-z_]{0,12}\s{1,8}|```(?:json)?)?(?:\[\s{0,16})?")
-_UNFINISHED_FENCE = re.compile(r"``?|```[a-z_]{0,12}")
-_MAY_START_MARKUP = re.compile(r"[<{\[`]")
-_FILLER = ",;[]})"
-_TAGS = markers.CALL_TAGS + markers.RESULT_OPENERS + markers.RESULT_CLOSERS
-_NAME_ENDS = '">({'
+_MARKUP_STARTS = "<{[`"
+_THOUGHT_TAGS = markers.THOUGHT_OPENERS + markers.THOUGHT_CLOSERS
+_OTHER_OPENERS = markers.THOUGHT_OPENERS + markers.RESULT_OPENERS
+# What follows a tag that is in use, and not a word of a sentence. Nothing is the reply's end.
+_AFTER_A_USED_TAG = re.compile(r"[\n<{\[A-Za-z0-9]?")
 
 
 @dataclass(frozen=True)
-class Malformed:
-    problem: str
+class Aside:
+    """Part of a thought that began after the answer did."""
+
+    text: str
 
 
-Piece = str | Draft | Malformed
-
-
-class State(Enum):
-    WORDS = auto()
-    OPENED = auto()  # after an opening tag: a call must follow
-    BODY = auto()
-    BETWEEN = auto()  # after a call: another may follow
-    DONE = auto()  # the rest is no part of the reply
-
-
-@dataclass
-class _Body:
-    dialect: Dialect
-    scanner: Scanner
-    lead: str
-    entered_from: State
-    text: str = ""
-    named: bool = False
+Piece = str | Aside | Draft | Malformed
 
 
 class CallParser:
     def __init__(
-        self, tools: Toolset, *, untagged: bool = True, after_result: bool = False
+        self,
+        tools: Toolset,
+        *,
+        untagged: bool = True,
+        tagged: bool = True,
+        after_result: bool = False,
     ) -> None:
         """Start on one reply. Without `untagged`, JSON and code outside call tags are words.
 
-        `after_result` says that a real result came just before, which result tags merely quote.
+        Without `tagged`, so are the tags of calls and results. `after_result` says that a real
+        result came just before, which result tags merely quote.
         """
-        self.state = State.WORDS
-        self._untagged, self._after_result = untagged, after_result
-        self._tools = tools
+        self._tools, self._after_result = tools, after_result
+        self._dialects = DIALECTS if untagged and tagged else ()
+        self._tags = markers.ALL if tagged else _THOUGHT_TAGS
+        self._quoting = Quoting()
         self._input: deque[str] = deque()
         self._held = ""
-        self._at_start = True
-        self._body: _Body | None = None
+        self._tag = ""  # one whose sense the next character decides
+        self._passage: Passage | None = None
+        self._in_aside = self._spoke_of_tags = self._failed = False
         self._pieces: list[Piece] = []
+        self._words: list[str] = []
+
+    @property
+    def done(self) -> bool:
+        """The rest is no part of the reply."""
+        return self._failed or self._is_in(State.DONE)
+
+    @property
+    def call_is_open(self) -> bool:
+        return self._is_in(State.OPENED, State.BODY)
+
+    @property
+    def outside_call(self) -> bool:
+        """A call could begin here."""
+        return not (self._in_aside or self._is_in(State.BODY))
+
+    @property
+    def in_data(self) -> bool:
+        return self._is_in(State.BODY) or self._quoting.in_code
 
     def push(self, text: str) -> list[Piece]:
-        settled = self.state is State.WORDS and not self._held and not self._at_start
-        if settled and not _MAY_START_MARKUP.search(text):
-            return [text] if text else []
         self._input.extend(text)
-        return self._drain()
+        self._drain()
+        return self._take_pieces()
 
     def finish(self, *, cut_off: bool) -> list[Piece]:
-        """End the reply. A call that was `cut_off` is dropped: mending would change its sense."""
-        pieces: list[Piece] = []
-        while self._body is not None:
-            self._end_unfinished(self._body, cut_off)
-            pieces += self._drain()
-        if self.state is State.OPENED and not cut_off:
-            pieces.append(Malformed("the call is empty"))
-        if self.state is State.WORDS and self._held and not self._held.startswith("<tool_"):
-            pieces.append(self._held)
-        self.state = State.DONE
-        return pieces
-
-    def _drain(self) -> list[Piece]:
-        while self._input and self.state is not State.DONE:
-            char = self._input.popleft()
-            if self._body is not None:
-                self._extend(self._body, char)
+        while not self.done and (self._passage or self._tag or self._held):
+            if self._passage is not None:
+                self._passage.finish(cut_off=cut_off)
+                self._collect(self._passage)
+                if self._passage is not None:
+                    break
+            elif self._tag:
+                self._settle_tag("")
+            elif self._in_aside:
+                self._held = ""
+            elif self._held.startswith("<tool_") and not self._quoting.quoted:
+                self._held = ""  # half a tag
             else:
+                self._say(self._held)
+                self._held = ""
+            self._drain()
+        return self._take_pieces()
+
+    def _is_in(self, *states: State) -> bool:
+        return self._passage is not None and self._passage.state in states
+
+    def _drain(self) -> None:
+        while self._input and not self.done:
+            char = self._input.popleft()
+            if self._passage is not None:
+                self._passage.feed(char)
+                self._collect(self._passage)
+            elif self._tag:
+                self._input.appendleft(char)
+                self._settle_tag(char)
+            elif self._in_aside:
+                self._think(char)
+            elif self._held or char in _MARKUP_STARTS or self._quoting.fresh:
                 self._held += char
                 self._look_for_start()
+            else:
+                self._say(char)
         self._input.clear()
+
+    def _look_for_start(self) -> None:
+        quoting = self._quoting
+        place = Place(self._tools, quoting.at_start, quoting.fresh, quoting.inside_word)
+        dialects = () if quoting.quoted or quoting.in_object else self._dialects
+        opening = find_opening(self._held, place, self._tags, dialects)
+        if opening.fit is Fit.MAYBE:
+            return
+        held, self._held = self._held, ""
+        if opening.fit is Fit.NO:
+            said = len(held) - len(held.lstrip("`")) or 1  # a run of backticks is one mark
+            self._say(held[:said])
+            self._input.extendleft(reversed(held[said:]))
+        elif opening.dialect is not None or opening.text in markers.CALL_OPENERS:
+            standing = standing_of(opening, quoting, tools_in_play=bool(self._dialects))
+            self._passage = Passage(opening, place, standing)
+            self._collect(self._passage)
+        else:
+            self._say(opening.lead)
+            self._tag = opening.text
+
+    def _collect(self, passage: Passage) -> None:
+        for piece in passage.ready:
+            self._add(piece)
+        passage.ready.clear()
+        if passage.state is State.WORDS:
+            self._passage = None
+            self._spoke_of_tags |= any(tag in passage.words for tag in markers.CALL_OPENERS)
+            self._say(passage.words)
+            self._input.extendleft(reversed(passage.rest))
+
+    def _settle_tag(self, following: str) -> None:
+        """Act on the tag of a thought or a result, or on a stray closing tag, or else say it."""
+        tag, self._tag = self._tag, ""
+        quoting, opens = self._quoting, tag in _OTHER_OPENERS
+        apart = not _AFTER_A_USED_TAG.fullmatch(following) or (opens and not following)
+        in_sentence = apart and not (quoting.at_line_start or quoting.inside_word)
+        in_sentence &= opens or not quoting.fresh
+        if quoting.quoted or in_sentence or (self._spoke_of_tags and not opens):
+            self._spoke_of_tags |= opens
+            self._say(tag)
+        elif tag in markers.THOUGHT_OPENERS:
+            self._in_aside = True
+        elif tag in markers.RESULT_OPENERS and not self._after_result:
+            self._add(Malformed("only a tool may write a result"))
+            self._failed = True
+
+    def _think(self, char: str) -> None:
+        self._held += char
+        while self._held and fit(self._held, *markers.THOUGHT_CLOSERS) is Fit.NO:
+            self._add(Aside(self._held[0]))
+            self._held = self._held[1:]
+        if self._held in markers.THOUGHT_CLOSERS:
+            self._held, self._in_aside = "", False
+
+    def _say(self, words: str) -> None:
+        self._quoting.push(words)
+        self._words.append(words)
+
+    def _add(self, piece: Piece) -> None:
+        self._end_words()
+        self._pieces.append(piece)
+
+    def _take_pieces(self) -> list[Piece]:
+        self._end_words()
         pieces, self._pieces = self._pieces, []
         return pieces
 
-    def _look_for_start(self) -> None:
-        match = _LEAD.match(self._held)
-        lead = match[0] if match else ""
-        text = self._held[len(lead) :]
-        if not self._untagged and self.state is State.WORDS:
-            lead, text = "", self._held
-        elif not text or _UNFINISHED_FENCE.fullmatch(self._held):
-            return
-        if text in _TAGS:
-            self._on_tag(text)
-            return
-        place = Place(self._tools, lead, self._at_start, self.state is not State.WORDS)
-        dialects = DIALECTS if self._untagged or place.in_markup else ()
-        fits = [(dialect.opens(text, place), dialect) for dialect in dialects]
-        if dialect := next((d for found, d in fits if found is Fit.YES), None):
-            self._body = _Body(dialect, dialect.scanner(), lead, self.state)
-            self._reread(text, State.BODY)
-        elif fit(text, *_TAGS) is Fit.NO and all(found is Fit.NO for found, _ in fits):
-            self._on_no_start()
-
-    def _on_tag(self, tag: str) -> None:
-        self._held = ""
-        if tag in markers.CALL_OPENERS:
-            self.state = State.OPENED
-        elif tag in markers.RESULT_OPENERS and self.state is State.BETWEEN:
-            self.state = State.DONE
-        elif tag in markers.RESULT_OPENERS and not self._after_result:
-            self._fail("only a tool may write a result")
-        elif self.state is State.OPENED:
-            self._fail("the call is empty")
-
-    def _on_no_start(self) -> None:
-        first, rest = self._held[0], self._held[1:]
-        if self.state is State.WORDS:
-            self._say(first)
-        elif self.state is State.OPENED and not (first.isspace() or first == "["):
-            self._fail("the call is not in the required form")
-        elif not (first.isspace() or first in _FILLER or first == "`"):
-            self.state = State.DONE
-        self._reread(rest, self.state)
-
-    def _extend(self, body: _Body, char: str) -> None:
-        body.text += char
-        length = body.scanner.length(body.text)
-        if length is not None:
-            self._end(body, body.text[:length], body.text[length:])
-        elif char in _NAME_ENDS and not body.named and body.entered_from is State.OPENED:
-            self._check_name(body)
-
-    def _check_name(self, body: _Body) -> None:
-        """Fail an invented tool at its name, so that no NPU time goes into its arguments."""
-        if name := body.dialect.name.match(body.text):
-            body.named = True
-            try:
-                self._tools.require_callable(name[1])
-            except InvalidCall as error:
-                self._fail(str(error))
-
-    def _end_unfinished(self, body: _Body, cut_off: bool) -> None:
-        text = body.text.rstrip()
-        closer = next((tag for tag in markers.CALL_CLOSERS if text.endswith(tag)), "")
-        if self._is_words(body, text):
-            self._end(body, body.text, "")
-        elif cut_off:
-            self._body, self.state = None, State.DONE
-        elif not closer and (body.scanner.in_string or may_be_cut_number(text)):
-            self._fail("a value is not finished")
-        else:
-            self._end(body, text.removesuffix(closer).rstrip("`\n "), "")
-
-    def _end(self, body: _Body, text: str, rest: str) -> None:
-        self._body = None
-        if self._is_words(body, text) and body.entered_from is State.BETWEEN:
-            self.state = State.DONE
-        elif self._is_words(body, text):
-            self._say(body.lead + text)
-            self._reread(rest, State.WORDS)
-        else:
-            try:
-                self._pieces += body.dialect.read(text, self._tools)
-                self._reread(rest, State.BETWEEN)
-            except ValueError as error:
-                self._fail(f"the call cannot be read: {error}")
-
-    def _is_words(self, body: _Body, text: str) -> bool:
-        return body.entered_from is not State.OPENED and not body.dialect.is_call(text, self._tools)
-
-    def _say(self, words: str) -> None:
-        self._at_start = self._at_start and words.isspace()
-        if self._pieces and isinstance(self._pieces[-1], str):
-            self._pieces[-1] += words
-        else:
+    def _end_words(self) -> None:
+        if words := "".join(self._words):
             self._pieces.append(words)
-
-    def _reread(self, text: str, state: State) -> None:
-        self._held, self.state = "", state
-        self._input.extendleft(reversed(text))
-
-    def _fail(self, problem: str) -> None:
-        self._pieces.append(Malformed(problem))
-        self._body, self.state = None, State.DONE
+        self._words.clear()

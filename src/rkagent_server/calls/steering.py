@@ -4,11 +4,13 @@ Steering gives form, never meaning: the model writes every name and value to its
 leaves the grammar at a point with several ways on, steering stops and the parser takes over.
 """
 
+import re
 from functools import cache
 
 from llguidance import LLMatcher, LLTokenizer
 
 from rkagent_server.calls import grammar
+from rkagent_server.calls.quoting import Quoting
 from rkagent_server.calls.styles import Style
 from rkagent_server.calls.toolset import Toolset
 from rkagent_server.schemas.schema import Schema
@@ -16,6 +18,8 @@ from rkagent_server.schemas.schema import Schema
 # Less than this tends to share a token with what follows, so a pause would save nothing.
 _SHORTEST_WORTH_A_PAUSE = 3
 _EARLY_TRIGGER = "<tool"
+# A value that only seems to have ended, as in `"print(",` or with an end tag inside a line.
+_MAY_GO_ON = re.compile(r"""(?:[^:,] |[(='])"[,}\]]+\Z|[^\n]</parameter>\Z""")
 
 
 @cache
@@ -49,6 +53,7 @@ class Steering:
             return None
         kept = text[: len(text) - len(stray)]
         forced = _forced_text(self._matcher)
+        may_pause = may_pause and not self._may_be_in_value(forced)
         if stray and not (may_pause and forced and self._may_replace(stray)):
             self._matcher = None
             return None
@@ -61,16 +66,27 @@ class Steering:
         """Whether stray text may go. A comma or a word means that the model has more to say."""
         if self._may_replace_words and not self._written:
             return True
-        return not any(char.isalnum() or char == "," for char in stray)
+        if self._before_values:
+            return not any(char.isalnum() or char == "," for char in stray)
+        return all(char.isspace() or char in "}]" for char in stray)
+
+    def _may_be_in_value(self, forced: str) -> bool:
+        """Whether a value's seeming end may be part of it. Only the model's next token can tell."""
+        if self._before_values:
+            return False
+        after_quote = self._written.endswith('"') and forced.startswith((",", "}"))
+        return after_quote or _MAY_GO_ON.search(self._written[-32:]) is not None
+
+    @property
+    def _before_values(self) -> bool:
+        return not self._written
 
     def _worth_supplying(self, forced: str) -> bool:
         if len(forced) < _SHORTEST_WORTH_A_PAUSE:
             return False
         inside_word = self._written[-1:].isalnum() and (forced[0].isalnum() or forced[0] == "_")
         inside_word &= self._written != _EARLY_TRIGGER
-        # In `"say "hi""` the second quotation mark only seems to end the string.
-        inner_quote = self._written.endswith(' "') and forced[0] in ",}"
-        return not inside_word and not inner_quote
+        return not inside_word
 
     def _start(self, lark: str) -> None:
         matcher = LLMatcher(byte_tokenizer(), lark, log_level=0)
@@ -116,6 +132,11 @@ class CallSteering(Steering):
         self._style = style
         self._head = ""  # set while a name is being written
         self._recent = ""
+        self._words = Quoting()  # all that came before `_recent`
+
+    @property
+    def _before_values(self) -> bool:
+        return bool(self._head) or not self._written
 
     def demand_call(self) -> str:
         """Begin a call that the request requires, and return its forced start."""
@@ -133,12 +154,24 @@ class CallSteering(Steering):
         if self._may_open_early and before + text == _EARLY_TRIGGER:
             trigger = _EARLY_TRIGGER
         self._may_open_early &= trigger.startswith(before + text) and before + text != trigger
-        self._recent = (before + text)[-len(trigger) :]
-        position = (before + text).find(trigger, max(0, len(before) - len(trigger) + 1))
-        if position >= 0:
-            self._recent = ""
-            self._start_head((before + text)[len(before) : position] + self._style.head)
+        seen = before + text
+        position = seen.find(trigger)
+        passed = position if position >= 0 else max(0, len(seen) - len(trigger) + 1)
+        self._words.push(seen[:passed])
+        self._recent = seen[passed:] if position < 0 else ""
+        if position >= 0 and self._may_be_a_call():
+            self._start_head(seen[len(before) : position] + self._style.head)
             self._consume(before[position:])
+        elif position >= 0:
+            self._words.push(seen[position:])
+
+    def _may_be_a_call(self) -> bool:
+        """Whether the trigger is in use. One that is only shown must not be made into a call."""
+        words = self._words
+        if not self._style.trigger.startswith("<"):  # after words, bare JSON is as likely data
+            return words.at_start
+        in_sentence = not words.at_line_start and words.last not in ".!?。！？>"
+        return not words.quoted and (words.inside_word or not in_sentence)
 
     def _start_head(self, head: str) -> None:
         self._start(grammar.head_grammar(head, self._style))

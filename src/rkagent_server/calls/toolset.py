@@ -3,14 +3,15 @@
 import copy
 import json
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
-from rkagent_server.calls.coercion import coerce, types_of
-from rkagent_server.calls.literals import read_literal
-from rkagent_server.calls.names import closest_name
+from rkagent_server.calls.coercion import coerce, require_one_closing, types_of
+from rkagent_server.calls.literals import put_once, read_literal
+from rkagent_server.calls.names import closest_name, without_namespace
 from rkagent_server.schemas.schema import Schema
 from rkagent_server.values.conversation import Json, Tool, ToolCall
 from rkagent_server.values.errors import BadRequest
@@ -28,6 +29,7 @@ class Draft:
     strays: Json = field(default_factory=dict)  # members written beside the arguments
     positional: tuple[Any, ...] = ()
     mended: bool = False  # its punctuation needed repair
+    unclosed: bool = False  # a closing brace was missing
 
 
 class InvalidCall(ValueError):
@@ -92,6 +94,29 @@ class Toolset:
             return self._aliases[written]
         return closest_name(written, self.schemas)
 
+    @cached_property
+    def spellings(self) -> list[str]:
+        """The names by which a call with no markup at all is recognised, sorted."""
+        short = [form for name in self.schemas for form in without_namespace(name)]
+        aliases = [alias for alias, name in self._aliases.items() if name in self.schemas]
+        return sorted({*self.schemas, *short, *aliases})
+
+    def begins_a_name(self, text: str) -> bool:
+        index = bisect_left(self.spellings, text)
+        return index < len(self.spellings) and self.spellings[index].startswith(text)
+
+    def parameters(self, written: str) -> dict[str, Json]:
+        """The schema of each parameter that a tool lists. An unknown tool has none."""
+        schema = self.schemas.get(self.resolve(written) or "")
+        if schema is None:
+            return {}
+        properties = schema.resolve(schema.root).get("properties", {})
+        return {key: schema.resolve(child) for key, child in properties.items()}
+
+    def requires(self, written: str, parameter: str) -> bool:
+        schema = self.schemas.get(self.resolve(written) or "")
+        return schema is not None and parameter in schema.resolve(schema.root).get("required", ())
+
     def require_callable(self, written: str) -> str:
         name = self.resolve(written)
         if name is not None and name in self.callable:
@@ -106,7 +131,7 @@ class Toolset:
         name = self.require_callable(draft.name)
         schema = self.schemas[name]
         try:
-            arguments = _gather(draft, schema.resolve(schema.root).get("properties", {}))
+            arguments = _gather(draft, schema)
             coerced = coerce(arguments, schema.root, schema)
         except (ValueError, RecursionError) as error:
             raise InvalidCall(f"the arguments of {name} cannot be read: {error}") from None
@@ -120,17 +145,27 @@ class Toolset:
         raise InvalidCall(f"the arguments of {name} are wrong: {problem}")
 
 
-def _gather(draft: Draft, properties: Json) -> Json:
-    arguments = draft.arguments
+def _gather(draft: Draft, schema: Schema) -> Json:
+    """The arguments as one object, wherever in the call the model has put them."""
+    root = schema.resolve(schema.root)
+    properties = root.get("properties", {})
+    arguments, unclosed = draft.arguments, draft.unclosed
     if isinstance(arguments, str) and arguments.strip():
-        arguments = read_literal(arguments)
+        reading = read_literal(arguments)
+        arguments, unclosed = reading.value, reading.unclosed
     if arguments in (None, "", []):
         arguments = {}
     if not isinstance(arguments, dict):
         raise ValueError("they are not an object")
+    if unclosed:
+        require_one_closing(arguments, root, schema)
     misplaced = {key: value for key, value in draft.strays.items() if key in properties}
+    if root.get("additionalProperties") and len(misplaced) < len(draft.strays):
+        raise ValueError("some are outside their object")
     if draft.positional:
         if len(draft.positional) > 1 or len(properties) != 1 or arguments:
             raise ValueError("each needs its name")
         misplaced = dict(zip(properties, draft.positional, strict=True))
-    return {**misplaced, **arguments}
+    for key, value in arguments.items():
+        put_once(misplaced, key, value)
+    return misplaced

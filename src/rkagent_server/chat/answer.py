@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from rkagent_server.calls.parser import CallParser, Malformed, Piece, State
+from rkagent_server.calls.parser import Aside, CallParser, Piece
+from rkagent_server.calls.passage import Malformed
 from rkagent_server.calls.toolset import Draft, InvalidCall, Toolset
 from rkagent_server.chat.json_reply import JsonReply
 from rkagent_server.chat.outlet import Outlet
@@ -23,17 +24,25 @@ class Answer:
         self._plan, self._tools, self._outlet, self._on_repair = plan, tools, outlet, on_repair
         conversation = plan.conversation
         untagged = bool(conversation.tools) or has_tool_history(conversation.messages)
-        parser = CallParser(tools, untagged=untagged, after_result=plan.after_result)
-        self._parser = parser if plan.parses_calls else None
         self._json = JsonReply(plan.reply_schema) if plan.reply_schema else None
+        parser = CallParser(
+            tools, untagged=untagged, tagged=plan.parses_calls, after_result=plan.after_result
+        )
+        self._parser = parser if plan.parses_calls or self._json is None else None
         # A client's stop string must not cut JSON short, which would then be mended.
         stops = () if self._json or plan.call_required else conversation.stop
         self._stops = StopFilter([*stops, *plan.model.format.end_markers])
+        self._thought_aloud = False
         self._most_calls = MAX_CALLS if conversation.parallel_calls else 1
 
     @property
     def outside_call(self) -> bool:
-        return self._parser is None or self._parser.state is not State.BODY
+        return self._parser is None or self._parser.outside_call
+
+    @property
+    def in_data(self) -> bool:
+        """The model is writing arguments, JSON or code, where equal values are no loop."""
+        return self._json is not None or (self._parser is not None and self._parser.in_data)
 
     @property
     def has_all(self) -> bool:
@@ -43,7 +52,7 @@ class Answer:
 
     @property
     def over(self) -> bool:
-        done = self._parser is not None and self._parser.state is State.DONE
+        done = self._parser is not None and self._parser.done
         return done or self._stops.stopped or self.problem is not None
 
     def push(self, text: str) -> None:
@@ -51,8 +60,9 @@ class Answer:
         self._take(self._parser.push(text) if self._parser else [text])
 
     def finish(self, *, cut_off: bool) -> FinishReason:
-        cut_off = cut_off and not self.has_all and not self.over
-        inside_call = self._parser is not None and self._parser.state in (State.OPENED, State.BODY)
+        whole = self.has_all or (self._json is not None and self._json.closed)
+        cut_off = cut_off and not whole and not self.over
+        inside_call = self._parser is not None and self._parser.call_is_open
         if self._parser is not None:
             self._take(self._parser.finish(cut_off=cut_off))
         if not self._outlet.calls:
@@ -80,11 +90,18 @@ class Answer:
                 return
             if isinstance(piece, str):
                 self._say(self._stops.push(piece))
+            elif isinstance(piece, Aside):
+                self._aside(piece.text)
             elif isinstance(piece, Malformed):
                 self.problem = piece.problem
             else:
                 self._say(self._stops.flush())
                 self._call(piece)
+
+    def _aside(self, text: str) -> None:
+        self._thought_aloud |= not text.isspace()
+        if self._thought_aloud:
+            self._outlet.think(text)
 
     def _say(self, words: str) -> None:
         if self._json is not None:

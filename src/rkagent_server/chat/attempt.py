@@ -2,8 +2,8 @@
 
 import time
 
-from rkagent_server.calls.markers import THOUGHT_CLOSERS
 from rkagent_server.calls.steering import CallSteering
+from rkagent_server.calls.unclosed_thought import final_calls
 from rkagent_server.chat.answer import Answer
 from rkagent_server.chat.bad_outputs import save_bad_output
 from rkagent_server.chat.ledger import Ledger
@@ -57,7 +57,9 @@ class Attempt:
         was_thinking = self._thoughts.thinking
         reasoning, text = self._thoughts.push(token.text)
         self._outlet.think(reasoning)
-        looping = bool(token.text) and self._loop.repeats(token.text)
+        looping = bool(token.text) and self._loop.repeats(
+            token.text, in_data=self.answer.in_data and not was_thinking
+        )
         if was_thinking or self._thoughts.thinking:
             self._thought += token.text
             self.thought_tokens += 1
@@ -69,6 +71,8 @@ class Attempt:
     def finish(self, *, truncated: bool) -> FinishReason:
         reasoning, text = self._thoughts.flush()
         self._outlet.think(reasoning)
+        if self._ended and self._thoughts.thinking and self._plan.tools.callable:
+            text = final_calls(self._thought, self._plan.tools)
         self.answer.push(text)
         reason = self.answer.finish(cut_off=self._looping or (truncated and not self._ended))
         if self.answer.problem is not None and not self.unanswered and not self._outlet.closed:
@@ -80,7 +84,8 @@ class Attempt:
     def unanswered(self) -> bool:
         """The model ended its turn inside its first thought, or was stopped there."""
         stopped = self._ended or self._thought_cut
-        return stopped and self._thoughts.thinking and self._step.thought is None
+        only_thought = self._thoughts.thinking and not self.answer.text
+        return stopped and only_thought and self._step.thought is None
 
     @property
     def closed_thought(self) -> str:
@@ -97,16 +102,13 @@ class Attempt:
         return self._model.splice(token.text + self._thoughts.closer)
 
     def _in_answer(self, token: Token, text: str, whole: bool) -> Verdict:
-        if text.strip() in THOUGHT_CLOSERS and self.answer.outside_call:
-            return Flow.GO  # a model whose thought was closed for it may close it again
         replacement = self._steer(text, may_pause=whole and token.text.endswith(text))
         self.answer.push(text if replacement is None else replacement)
         if self.answer.over or self._looping:
             return Flow.STOP
         if replacement is not None:
             return self._model.splice(token.text.removesuffix(text) + replacement)
-        # After JSON, EOS is next. After a call, its closing tags would cost several tokens more.
-        return Flow.STOP if self.answer.has_all and self._outlet.calls else Flow.GO
+        return Flow.STOP if self.answer.has_all else Flow.GO
 
     def _steer(self, text: str, *, may_pause: bool) -> str | None:
         steering = self._steering

@@ -4,7 +4,7 @@ import json
 import re
 
 from rkagent_server.calls.brackets import Brackets
-from rkagent_server.calls.coercion import coerce, types_of
+from rkagent_server.calls.coercion import coerce, require_one_closing, types_of
 from rkagent_server.calls.literals import may_be_cut_number, read_literal
 from rkagent_server.schemas.schema import Schema
 
@@ -15,26 +15,33 @@ class JsonReply:
     """Words and a code fence around an object or an array are dropped."""
 
     def __init__(self, schema: Schema) -> None:
-        self.complete = False
+        self.closed = False  # its brackets have closed
+        self.complete = False  # and what follows is no part of it
         self._schema = schema
         types = types_of(schema.resolve(schema.root)) or {"object", "array"}
         self._openers = "{" * ("object" in types) + "[" * ("array" in types)
         self._brackets = Brackets()
-        self._before = self._body = ""
+        self._before: list[str] = []
+        self._body: list[str] = []
 
     @property
     def text(self) -> str:
-        return self._body or self._before
+        return "".join(self._body or self._before)
 
     def push(self, text: str) -> None:
         for char in text:
             if self.complete:
                 return
-            if self._body or char in self._openers:
-                self._body += char
-                self.complete = self._brackets.length(self._body) is not None
+            if self.closed:
+                self.complete = True
+                # As in `{"a": "type "}" to close"}`, a string may have gone on.
+                if char == '"' and self._before[-1:] != ['"']:
+                    self._body.append(char)
+            elif self._body or char in self._openers:
+                self._body.append(char)
+                self.closed = self._brackets.feed(char) is not None
             else:
-                self._before += char
+                self._before.append(char)
 
     def valid_text(self) -> str:
         """The reply as valid JSON, or a ValueError that tells the model what is wrong."""
@@ -42,7 +49,10 @@ class JsonReply:
         try:
             if self._brackets.in_string or not text or may_be_cut_number(text):
                 raise ValueError("it is not finished")
-            value = read_literal(text)
+            reading = read_literal(text)
+            value = reading.value
+            if reading.unclosed:
+                require_one_closing(value, self._schema.root, self._schema)
         except ValueError as error:
             raise ValueError(f"the reply is not JSON: {error}") from None
         if self._schema.problem(value) is not None:

@@ -46,8 +46,8 @@ class Outlet:
             text = self._without_echo(text)
         if not self.words and not self._plan.mid_answer:
             text = text.lstrip()
-        if self._plan.guards_call_tag:
-            # A client that looks for the tag in the text would run whatever follows it.
+        if self._plan.options.client_runs_tags:
+            # This client looks for the tag in the text, and would run whatever follows it.
             tail = self.words[1 - len(_CALL_TAG) :]
             text = (tail + text).replace(_CALL_TAG, _BROKEN_TAG)[len(tail) :]
         if text:

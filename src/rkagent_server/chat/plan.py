@@ -52,7 +52,6 @@ class Plan:
         if conversation.reply_schema is not None and not self.call_required:
             self.reply_schema = compile_schema(conversation.reply_schema, "response_format")
         self.parses_calls = self._parses_calls()
-        self.guards_call_tag = self.parses_calls or options.client_runs_tags
         self.messages = self._with_default_system(conversation.messages)
         self._begun, self._thinking = "", conversation.thinking
         if conversation.continues:

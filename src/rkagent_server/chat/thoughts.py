@@ -1,8 +1,12 @@
 """Set a model's thinking apart from its answer."""
 
+import re
 from enum import Enum, auto
 
 from rkagent_server.calls.markers import THOUGHT_CLOSERS, THOUGHT_OPENERS
+from rkagent_server.calls.quoting import Quoting
+
+_CLOSER = re.compile("|".join(map(re.escape, THOUGHT_CLOSERS)))
 
 
 class _State(Enum):
@@ -19,6 +23,7 @@ class ThoughtSplitter:
         self._opened = opened
         self._held = ""
         self._spoke = False
+        self._quoting = Quoting()
 
     @property
     def thinking(self) -> bool:
@@ -51,15 +56,18 @@ class ThoughtSplitter:
 
     def _think(self, text: str) -> tuple[str, str]:
         text = text if self._spoke else text.lstrip()
-        for closer in THOUGHT_CLOSERS:
-            thought, found, rest = text.partition(closer)
-            if found:
+        read = 0
+        for closer in _CLOSER.finditer(text):
+            self._quoting.push(text[read : closer.start()])
+            read = closer.start()
+            if not self._quoting.after_backtick:
                 self._state, self._spoke = _State.START, False
-                more, answer = self.push(rest)
-                return thought.rstrip() + more, answer
+                more, answer = self.push(text[closer.end() :])
+                return text[:read].rstrip() + more, answer
         tag_start = text.rfind("<")
         may_close = tag_start >= 0 and any(c.startswith(text[tag_start:]) for c in THOUGHT_CLOSERS)
         thought = (text[:tag_start] if may_close else text).rstrip()
         self._held = text[len(thought) :]
+        self._quoting.push(thought[read:])
         self._spoke |= bool(thought)
         return thought, ""

@@ -20,17 +20,19 @@ class Place:
     """Where in the reply a call might be starting."""
 
     tools: Toolset
-    lead: str  # the code fence or list bracket just before it
     at_start: bool  # no words came before
-    in_markup: bool  # after an opening tag or another call
+    fresh: bool  # no sentence is under way
+    inside_word: bool = False
+    in_markup: bool = False  # after an opening tag or another call
+    lead: str = ""  # the wrapper, code fence or list bracket just before it
 
 
 class Scanner(Protocol):
     @property
     def in_string(self) -> bool: ...
 
-    def length(self, body: str) -> int | None:
-        """Find the call's end as each character joins `body`: its length, once it has ended."""
+    def feed(self, char: str) -> int | None:
+        """Take a character. Once the call has ended, say how many were taken beyond its end."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class Dialect:
     scanner: Callable[[], Scanner]
     read: Callable[[str, Toolset], list[Draft]]  # raises ValueError
     name: re.Pattern[str]  # matches from the start, once the tool's name is complete
-    # Asked about text outside any tag, which may be ordinary words after all.
-    is_call: Callable[[str, Toolset], bool] = lambda body, tools: True
+    # Asked about text outside any tag, which may be data or a sample after all.
+    is_call: Callable[[str, Place], bool]
+    has_tags: bool = False  # of its own, and so no quotation marks around its values
 
 
 def fit(text: str, *openers: str) -> Fit:

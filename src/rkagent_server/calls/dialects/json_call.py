@@ -1,14 +1,14 @@
 """`{"name": ..., "arguments": {...}}`: in tags, in a list, in a code fence or bare."""
 
-import json
 import re
 from dataclasses import replace
 from typing import Any
 
 from rkagent_server.calls.brackets import Brackets
 from rkagent_server.calls.dialects.base import Dialect, Fit, Place, fit
-from rkagent_server.calls.literals import read_json, read_literal, require_encodable
+from rkagent_server.calls.literals import read_literal
 from rkagent_server.calls.toolset import Draft, Toolset
+from rkagent_server.values.conversation import Json
 
 _NAME_KEYS = ("name", "tool", "function", "tool_name", "function_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input")
@@ -22,28 +22,32 @@ _LONGEST_START = 64
 _EARLY_BRACE = re.compile(r"^(\{[^{}:]*:[^{}:]*)\}(?=\s*,)")
 _WRITTEN_NAME = re.compile(rf"[{{,](?:{'|'.join(_NAME_KEYS)}):([^,{{}}]+)")
 _HAS_ARGUMENTS = re.compile(rf"[{{,](?:{'|'.join(_ARGUMENT_KEYS)}):")
+_HAS_USUAL_ARGUMENTS = re.compile(r"[{,](?:arguments|parameters):")
+_IDENTIFIER = re.compile(r"[\w.:-]+")
 
 
 class _Scanner(Brackets):
     def __init__(self) -> None:
         super().__init__()
-        self._closed_at: int | None = None
+        self._colons = 0
+        self._after: str | None = None  # what has followed a bare name
 
-    def length(self, body: str) -> int | None:
+    def feed(self, char: str) -> int | None:
         """Find the end, past a bare name: models write `{"name": "f"}, "arguments": {}}`."""
-        if self._closed_at is None:
-            length = super().length(body)
-            if length != len(body) or body.count(":") > 1:
-                return length
-            self._closed_at = length
+        if self._after is None:
+            self._colons += char == ":"
+            beyond = super().feed(char)
+            if beyond != 0 or self._colons > 1:
+                return beyond
+            self._after = ""
             return None
-        after = _QUOTES_AND_SPACE.sub("", body[self._closed_at :])
-        found = fit(after, *(f",{key}:" for key in _ARGUMENT_KEYS))
+        self._after += char
+        found = fit(_QUOTES_AND_SPACE.sub("", self._after), *(f",{k}:" for k in _ARGUMENT_KEYS))
         if found is Fit.YES:
-            self._closed_at = None
-            super().length("{")
-        elif found is Fit.NO or len(body) - self._closed_at > _LONGEST_START:
-            return self._closed_at
+            self._after, self._colons = None, 2
+            super().feed("{")
+        elif found is Fit.NO or len(self._after) > _LONGEST_START:
+            return len(self._after)
         return None
 
 
@@ -53,29 +57,61 @@ def _opens(text: str, place: Place) -> Fit:
     return Fit.YES if place.in_markup else fit(_QUOTES_AND_SPACE.sub("", text), *_STARTS)
 
 
-def _is_call(body: str, tools: Toolset) -> bool:
-    bare = _QUOTES_AND_SPACE.sub("", body)
-    name = _WRITTEN_NAME.search(bare)
-    return bool(name and (tools.resolve(name[1]) or _HAS_ARGUMENTS.search(bare)))
+def _is_call(body: str, place: Place) -> bool:
+    """Whether an object has the shape of a call, and not just a member called `name`."""
+    tools, bare = place.tools, _QUOTES_AND_SPACE.sub("", body)
+    try:
+        draft = read(body, tools)[0]
+    except ValueError:
+        name = _WRITTEN_NAME.search(bare)
+        if not name or (",description:" in bare and not place.at_start):
+            return False
+        if tools.resolve(name[1]):
+            return bool(_HAS_ARGUMENTS.search(bare))
+        return place.at_start and ",arguments:" in bare
+    tool = tools.resolve(draft.name)
+    if tool is None:  # an invented tool, if it is nothing else
+        shaped = _HAS_USUAL_ARGUMENTS.search(bare) and not isinstance(draft.arguments, list)
+        return bool(
+            place.at_start and shaped and not draft.strays and _IDENTIFIER.fullmatch(draft.name)
+        )
+    parameters = tools.parameters(tool).keys()
+    if _HAS_USUAL_ARGUMENTS.search(bare):
+        return place.at_start or draft.strays.keys() <= parameters
+    if _HAS_ARGUMENTS.search(bare):
+        return not isinstance(draft.arguments, list) and draft.strays.keys() <= parameters
+    flat = isinstance(draft.arguments, dict) and draft.arguments.keys() <= parameters
+    return flat and (place.at_start or place.in_markup)
 
 
 def read(body: str, tools: Toolset) -> list[Draft]:
     try:
-        return _drafts(require_encodable(read_json(body)))
-    except (json.JSONDecodeError, RecursionError):
-        value = read_literal(_EARLY_BRACE.sub(r"\1", body))
-        return [replace(draft, mended=True) for draft in _drafts(value)]
+        reading, early_brace = read_literal(body), False
+    except ValueError:
+        reading, early_brace = read_literal(_EARLY_BRACE.sub(r"\1", body)), True
+    mended = reading.mended or early_brace
+    drafts = _drafts(reading.value, tools)
+    return [replace(draft, mended=mended, unclosed=reading.unclosed) for draft in drafts]
 
 
-def _drafts(value: Any) -> list[Draft]:
+def _name_key(value: Json, tools: Toolset) -> str | None:
+    """The member that names the tool. In `{"tool": "open", "name": "Maps"}` it is not `name`."""
+    keys = [key for key in _NAME_KEYS if isinstance(value.get(key), str)]
+    offered = {tool: key for key in reversed(keys) if (tool := tools.resolve(value[key]))}
+    if len(offered) > 1:
+        raise ValueError("it names two tools")
+    return next(iter([*offered.values(), *keys]), None)
+
+
+def _drafts(value: Any, tools: Toolset) -> list[Draft]:
     if isinstance(value, list) and value:
-        return [draft for item in value for draft in _drafts(item)]
+        return [draft for item in value for draft in _drafts(item, tools)]
     if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
-    name_key = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
+    name_key = _name_key(value, tools)
     if name_key is None:
         if wrapper := next((key for key in _WRAPPER_KEYS if key in value), None):
-            return _drafts(value[wrapper])
+            return _drafts(value[wrapper], tools)
         if len(value) == 1 and not value.keys() & set(_ARGUMENT_KEYS):
             return [Draft(*next(iter(value.items())))]
         raise ValueError('it has no "name"')
@@ -89,7 +125,10 @@ def _drafts(value: Any) -> list[Draft]:
     if arguments_key is None:
         return [Draft(value[name_key], members)]
     arguments = members.pop(arguments_key)
-    members.pop("id", None)
+    if any(members.get(key) not in (None, {}, arguments) for key in _ARGUMENT_KEYS):
+        raise ValueError("its arguments are given twice")
+    if "id" not in tools.parameters(value[name_key]) or str(members.get("id")).startswith("call"):
+        members.pop("id", None)
     return [Draft(value[name_key], arguments, strays=members)]
 
 

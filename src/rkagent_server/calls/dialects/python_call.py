@@ -1,47 +1,48 @@
-"""`[set_lamp(on=True)]`, as Llama 3.2 and Gemma 3 write calls."""
+"""`[set_lamp(on=True)]`, as Llama 3.2 and Gemma 3 write calls, and `call:set_lamp(on: true)`."""
 
-import ast
 import re
 
 from rkagent_server.calls.brackets import Brackets
-from rkagent_server.calls.dialects.base import Dialect, Fit, Place, fit
-from rkagent_server.calls.literals import parse_python, python_value, require_encodable
+from rkagent_server.calls.dialects.base import Dialect, Fit, Place
+from rkagent_server.calls.dialects.named_call import GEMMA_PREFIX
+from rkagent_server.calls.literals import read_arguments
 from rkagent_server.calls.toolset import Draft, Toolset
 
-_NAME = re.compile(r"([A-Za-z_][\w.-]{0,127})\(", re.ASCII)
-_UNFINISHED_NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}", re.ASCII)
+_NAME = re.compile(rf"(?:{GEMMA_PREFIX})?([^\W\d][\w.:-]{{0,127}})\(")
+_UNFINISHED_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,132}", re.ASCII)
 _KEYWORD = re.compile(r"[^(]*\(\s*\w+\s*=(?!=)")
 
 
 def _opens(text: str, place: Place) -> Fit:
     # Elsewhere `name(...)` is far more often prose or sample code than a wish to act.
-    marked = "[" in place.lead or "tool" in place.lead
-    if place.in_markup or (marked and place.at_start):
+    marked = "[" in place.lead or "tool" in place.lead.lower()
+    prefixed = place.fresh and text.startswith(GEMMA_PREFIX)
+    if place.in_markup or prefixed or (marked and place.at_start):
         if _NAME.fullmatch(text):
             return Fit.YES
-        return Fit.MAYBE if _UNFINISHED_NAME.fullmatch(text) else Fit.NO
-    if marked or place.at_start:
-        return fit(text, *(f"{name}(" for name in place.tools.schemas))
-    return Fit.NO
+        if _UNFINISHED_NAME.fullmatch(text):
+            return Fit.MAYBE
+    if not (marked or place.at_start):
+        return Fit.NO
+    if text.endswith("(") and text[:-1] in place.tools.spellings:
+        return Fit.YES
+    return Fit.MAYBE if place.tools.begins_a_name(text) else Fit.NO
 
 
-def _is_call(body: str, tools: Toolset) -> bool:
-    return bool(tools.resolve(body.partition("(")[0]) or _KEYWORD.match(body))
+def _is_call(body: str, place: Place) -> bool:
+    name = _NAME.match(body)
+    if name and place.tools.resolve(name[1]):
+        return True
+    return place.at_start and bool(_KEYWORD.match(body) or body.startswith(GEMMA_PREFIX))
 
 
 def _read(body: str, tools: Toolset) -> list[Draft]:
-    name, _, rest = body.strip().partition("(")
-    call = parse_python(f"f({rest}" if rest.endswith(")") else f"f({rest})")
-    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
-        raise ValueError("it is not one call")
-    keywords = {keyword.arg: python_value(keyword.value) for keyword in call.keywords}
-    if None in keywords or len(keywords) < len(call.keywords):
-        raise ValueError("each argument needs one name")
-    positional = [python_value(argument) for argument in call.args]
-    require_encodable([keywords, positional])
+    name, bracket, rest = body.removeprefix(GEMMA_PREFIX).partition("(")
+    reading = read_arguments(bracket + rest)
+    keywords, positional = reading.value, reading.positional
     if not keywords and len(positional) == 1 and isinstance(positional[0], dict):
-        return [Draft(name, positional[0])]
-    return [Draft(name, keywords, positional=tuple(positional))]
+        keywords, positional = positional[0], ()
+    return [Draft(name, keywords, positional=positional, unclosed=reading.unclosed)]
 
 
 DIALECT = Dialect(_opens, Brackets, _read, _NAME, _is_call)
