@@ -11,7 +11,9 @@ from rkagent_server.engine.engine import Engine
 from rkagent_server.engine.residents import Residency
 from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.host import systemd
+from rkagent_server.host.board import read_memory
 from rkagent_server.host.thermal import read_temperature
+from rkagent_server.models.catalog import Catalog
 from rkagent_server.models.loaded import LoadedModel
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.generation import GenerationRoutes
@@ -20,35 +22,37 @@ from rkagent_server.routes.openai.text_mode import in_text_mode
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.routes.table import build_app
 from rkagent_server.settings import Settings
-from rkagent_server.settings_checks import read_access, read_preload, request_defaults
+from rkagent_server.settings_checks import check_store, read_access, read_preload, request_defaults
 from rkagent_server.values.errors import ApiError
 
 logger = logging.getLogger(__name__)
 
 COOLED_BY = 5.0  # °C below the limit, so that the Engine does not stop again after one run
+MEMORY_SHARE = 0.7
 
 
 class Daemon:
     def __init__(self, settings: Settings, *, on_loopback: bool) -> None:
         """Build everything but the model. A setting that cannot be used is a ValueError."""
         self._settings = settings
-        spec = ModelSpec.of(settings)
-        self.name = spec.name
+        check_store(settings)
+        catalog = Catalog(settings)
+        self.name = catalog.default.name if catalog.default else f"the models in {settings.models}"
         self._announced = ""
         as_text = settings.tool_calls == "text"
         defaults = request_defaults(settings)
-        chat = chat_endpoint(self.name, defaults)
-        endpoints = in_text_mode(chat) if as_text else chat, responses_endpoint(self.name, defaults)
+        chat = chat_endpoint(catalog, defaults)
+        endpoints = in_text_mode(chat) if as_text else chat, responses_endpoint(catalog, defaults)
         access = read_access(settings, on_loopback)
         self._preload = read_preload(settings)
         self.engine = Engine(
             self._load,
-            spec,
-            Residency(),
+            catalog.default,
+            _residency(settings),
             max_queue=settings.max_queue,
             stall_timeout=settings.stall_timeout,
             too_hot=self._too_hot,
-            on_status=self._announce,
+            on_status=self.announce,
         )
         self._options = ChatOptions(
             trim=settings.overflow == "trim" or (settings.overflow is None and as_text),
@@ -59,9 +63,9 @@ class Daemon:
             bad_outputs=settings.bad_outputs,
         )
         metrics, repeats = self._metrics(), RepeatCache(settings.repeat_cache)
-        generation = GenerationRoutes(self.engine, spec, self._options, metrics, repeats)
+        generation = GenerationRoutes(self.engine, self._options, metrics, repeats)
         self.app = build_app(
-            endpoints, generation, StatusRoutes(self.engine, spec, metrics), access
+            endpoints, generation, StatusRoutes(self.engine, catalog, metrics), access
         )
 
     def _load(
@@ -72,7 +76,7 @@ class Daemon:
         from rkagent_server.chat.plan import Plan
         from rkagent_server.models.loading import load
 
-        model = load(spec, watchdog)
+        model = load(spec, watchdog, others)
         if self._preload is not None:
             try:
                 model.runner.preload(Plan(self._preload, model.profile, self._options).first.prompt)
@@ -87,7 +91,8 @@ class Daemon:
             return False
         return temperature > (limit - COOLED_BY if self.engine.cooling else limit)
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """Tell the log and the supervisor how the daemon stands."""
         status, error = self.engine.models.state()
         line = f"Ready: serving {self.name}"
         if status == "failed":
@@ -113,4 +118,15 @@ class Daemon:
         metrics.gauge("queued_requests", "Requests that are waiting", lambda: engine.queued)
         metrics.gauge("cooling", "1 while runs wait for the chip to cool", lambda: engine.cooling)
         metrics.gauge("temperature_celsius", "The NPU's or the SoC's; NaN if unknown", temperature)
+        metrics.gauge("loaded_models", "Models in memory", lambda: len(engine.models.loaded()))
         return metrics
+
+
+def _residency(settings: Settings) -> Residency:
+    memory = read_memory(settings.host_root)
+    usual = MEMORY_SHARE * memory.total if memory else 0  # unknown, so one model at a time
+    return Residency(
+        on_demand=bool(settings.models or settings.isolate or settings.idle_unload),
+        memory=usual if settings.memory_budget is None else settings.memory_budget * 2**20,
+        idle_seconds=settings.idle_unload or math.inf,
+    )

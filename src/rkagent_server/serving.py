@@ -59,6 +59,8 @@ class _Server(uvicorn.Server):
         """Tend the supervisor until a signal comes. uvicorn's own wakes ten times a second."""
         self._loop, engine = asyncio.get_running_loop(), self._daemon.engine
         systemd.notify("READY=1", f"STATUS=Loading {self._daemon.name}")
+        if engine.models.state()[0] == "ready":  # a store's models wait for their first request
+            self._daemon.announce()
         engine.start()
         interval = systemd.watchdog_interval()
         while not self.should_exit:

@@ -29,7 +29,7 @@ def _pairs(value: Any) -> Any:
     if not isinstance(items, list):
         return value
     if not all("=" in str(item) for item in items):
-        raise ValueError("expected WRITTEN=OFFERED")
+        raise ValueError("expected two names with = between them")
     return dict(str(item).split("=", 1) for item in items)
 
 
@@ -60,6 +60,13 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str | None = _about("A .rkllm or .gguf file, a checkpoint folder, or hf:REPO")
+    models: File | None = _about("A folder of models, which requests choose from by name")
+    model_alias: Pairs = _about("NAME=MODEL: another name for a model in --models", {})
+    memory_budget: int | None = _about(
+        "Most MiB for all loaded models; by default 70% of the memory", ge=0
+    )
+    idle_unload: float | None = _about("Unload a model after this many idle seconds", gt=0)
+    isolate: bool = _about("Run --model in a child process, as --models always does", False)
     library: File | None = _about("librkllmrt.so; by default the usual places are searched")
     runtime_version: str | None = _about("Take the library for this version, or give a .h file")
     context: int = _about("Context length in tokens", 4096, ge=64, le=262144)
@@ -158,7 +165,7 @@ def choices_of(field: FieldInfo) -> tuple[str, ...]:
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="rkagent-server",
-        usage="%(prog)s --model MODEL [options]",
+        usage="%(prog)s --model MODEL | --models DIR [options]",
         description="Serve a model over OpenAI's protocol. Each flag is also a variable "
         "(--max-queue is RKAGENT_MAX_QUEUE) and a key in a TOML file (max_queue).",
         argument_default=argparse.SUPPRESS,
@@ -169,7 +176,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--overrides", metavar="FILE", help="TOML file above flags; may be absent")
     for name, field in Settings.model_fields.items():
         shown = f" (default: {field.default})" if field.default not in (None, [], {}) else ""
-        options: dict[str, Any] = {"help": f"{field.description}{shown}"}
+        options: dict[str, Any] = {"help": f"{field.description}{shown}".replace("%", "%%")}
         if field.annotation is bool:
             options["action"] = argparse.BooleanOptionalAction
         else:

@@ -4,6 +4,8 @@ Each fault is a ValueError that names the setting. The daemon refuses to start o
 `rkagent doctor` reports it.
 """
 
+import os
+
 from rkagent_server.host import systemd
 from rkagent_server.routes.access import Access, host_name, is_loopback
 from rkagent_server.routes.body import parse_body
@@ -19,6 +21,14 @@ def check_settings(settings: Settings) -> None:
     """Make every check that the daemon makes at its start, without starting it."""
     read_access(settings, is_loopback(settings.bind.strip("[]")))
     read_preload(settings)
+    check_store(settings)
+
+
+def check_store(settings: Settings) -> None:
+    if settings.model_alias and settings.models is None:
+        raise ValueError("--model-alias needs --models: with one model, any name is accepted")
+    if settings.models is not None and os.path.isfile(settings.models):  # noqa: PTH113
+        raise ValueError(f"--models {settings.models} is a file. Name a folder, or use --model")
 
 
 def request_defaults(settings: Settings) -> Defaults:

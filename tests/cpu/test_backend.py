@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from rkagent_server.cpu.backend import read_template
 from rkagent_server.cpu.sources import resolve
 from rkagent_server.engine.backend import Flow, Splice
 from rkagent_server.values.conversation import Prompt, Sampling
@@ -49,20 +50,21 @@ def text(tokens):
 
 
 def test_load_describes_the_model_and_caps_the_context(folder, load):
-    backend, info = load(folder, context=100_000)
+    _, info = load(folder, context=100_000)
+    template = read_template(str(folder))
     assert (info.name, info.context) == ("tiny", 2048)
     assert llama_cpp.__version__ in info.runtime
-    assert backend.template().jinja == tiny.TEMPLATE
-    assert backend.template().end_tokens == ("<|im_end|>", "<|endoftext|>")
-    assert not backend.template().adds_bos
-    assert backend.template().tokenizer.control_tokens == set(tiny.ADDED)
+    assert template.jinja == tiny.TEMPLATE
+    assert template.end_tokens == ("<|im_end|>", "<|endoftext|>")
+    assert not template.adds_bos
+    assert template.tokenizer.control_tokens == set(tiny.ADDED)
     assert info.fingerprint == load(folder, context=2048)[1].fingerprint
     assert info.fingerprint != load(folder, context=128)[1].fingerprint
 
 
 def test_the_tokenizer_takes_any_text_from_any_thread_even_after_close(folder, load):
     backend, _ = load(folder)
-    tokenizer = backend.template().tokenizer
+    tokenizer = read_template(str(folder)).tokenizer
     backend.close()
     cases = {
         "": [],
@@ -156,8 +158,9 @@ def test_a_splice_on_the_end_token_is_ignored(scripted):
 def test_text_gains_a_bos_where_the_model_asks_and_ids_never_do(tmp_path, load):
     folder = tiny.write_checkpoint(tmp_path / "bos", add_bos_token=True, bos_token="<|im_start|>")
     backend, _ = load(folder)
-    assert (backend.template().adds_bos, backend.template().bos_token) == (True, "<|im_start|>")
-    assert backend.template().tokenizer.encode("ab") == [97, 98]
+    template = read_template(str(folder))
+    assert (template.adds_bos, template.bos_token) == (True, "<|im_start|>")
+    assert template.tokenizer.encode("ab") == [97, 98]
     _, stats = run(backend, "ab", [Splice("c")])
     assert (stats.prompt_tokens, stats.supplied_tokens) == (3, 2)
     _, stats = run(backend, Prompt("", (tiny.IM_START, 97, 98)), [Splice("", (99,))])

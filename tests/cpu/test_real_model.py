@@ -1,6 +1,6 @@
 import pytest
 
-from rkagent_server.cpu.backend import CpuBackend
+from rkagent_server.cpu.backend import CpuBackend, read_template
 from rkagent_server.engine.backend import Flow
 from rkagent_server.values.conversation import Prompt, Sampling
 
@@ -35,4 +35,4 @@ def test_the_converted_tokenizer_agrees_with_the_published_one(loaded):
 
     published = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json")).compile()
     text = '<|im_start|>user\n把亮度调到150, it\'s 3.14!\n\n\t{"a":  [true]} 🙂<|im_end|>\n'
-    assert loaded[0].template().tokenizer.encode(text) == list(published.encode(text).ids)
+    assert read_template(f"hf:{REPO}").tokenizer.encode(text) == list(published.encode(text).ids)

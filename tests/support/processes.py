@@ -1,6 +1,7 @@
 """What a process uses, from /proc."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -28,3 +29,19 @@ def cpu_seconds(pid):
 
 def peak_resident_mb(pid):
     return round(_status(pid, "VmHWM") * 1024 / 1e6, 1)
+
+
+def children(pid):
+    """Zombies count too."""
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(stat.parent.name))
+    return found
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False

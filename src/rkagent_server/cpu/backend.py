@@ -3,15 +3,24 @@
 import codecs
 import hashlib
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rkagent_server.cpu.sources import resolve
 from rkagent_server.cpu.statefile import read_state, write_state
-from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Splice, Token, Traits
+from rkagent_server.engine.backend import (
+    Backend,
+    Flow,
+    ModelInfo,
+    OnToken,
+    RunStats,
+    Splice,
+    Token,
+    Traits,
+)
 from rkagent_server.values.conversation import Prompt, Sampling, TemplateSource
 from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
@@ -19,7 +28,28 @@ if TYPE_CHECKING:
     from rkagent_server.cpu.context import Context
 
 
-class CpuBackend:
+def read_template(source: str) -> TemplateSource:
+    """The template and the tokenizer that a model's GGUF file carries, without its weights."""
+    with _as_load_errors(source):
+        from rkagent_server.cpu.model import Model
+
+        return Model(resolve(source).path, vocabulary_only=True).template()
+
+
+@contextmanager
+def _as_load_errors(source: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise LoadError(
+            f"{source} needs the CPU backend, which is not installed ({error}). "
+            "Install it with: pip install 'rkagent-server[cpu]'"
+        ) from None
+    except OSError as error:
+        raise LoadError(f"Cannot load {source}: {error}") from None
+
+
+class CpuBackend(Backend):
     def __init__(self, model: str, *, context: int, threads: int | None = None) -> None:
         self._source = model
         self._wanted_context = context
@@ -30,15 +60,8 @@ class CpuBackend:
 
     def load(self) -> ModelInfo:
         self.close()
-        try:
+        with _as_load_errors(self._source):
             return self._load()
-        except ImportError as error:
-            raise LoadError(
-                f"{self._source} needs the CPU backend, which is not installed ({error}). "
-                "Install it with: pip install 'rkagent-server[cpu]'"
-            ) from None
-        except OSError as error:
-            raise LoadError(f"Cannot load {self._source}: {error}") from None
 
     def _load(self) -> ModelInfo:
         # Before any download, so that a missing extra is told at once.
@@ -56,10 +79,6 @@ class CpuBackend:
         self._fingerprint = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
         self._context = Context(model, length, self._threads or default_threads())
         return ModelInfo(name, length, runtime, self._fingerprint)
-
-    def template(self) -> TemplateSource | None:
-        """The template and the tokenizer that the GGUF file carries."""
-        return self._loaded().model.template()
 
     def generate(
         self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits | None = None

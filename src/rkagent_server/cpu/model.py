@@ -46,12 +46,13 @@ def logged_cause() -> str:
 class Model:
     """A loaded GGUF file. Also the `Tokenizer`, which only reads, so any thread may use it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, vocabulary_only: bool = False) -> None:
         llama.llama_log_set(_LOG_CALLBACK, ctypes.c_void_p())
         llama.llama_backend_init()
         _recent_errors.clear()
         parameters = llama.llama_model_default_params()
         parameters.n_gpu_layers = 0
+        parameters.vocab_only = vocabulary_only
         handle = llama.llama_model_load_from_file(os.fsencode(path), parameters)
         if not handle:
             raise LoadError(f"llama.cpp cannot load {path}: {logged_cause()}")

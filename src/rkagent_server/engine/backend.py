@@ -71,9 +71,18 @@ class RunStats:
 
 
 class Backend(Protocol):
-    """Only plain values cross it. Every method but `abort` is called on the worker thread."""
+    """Only plain values cross it. Unless a method says otherwise, the worker thread calls it."""
 
     fault: str | None  # the last NpuFailure, until a run is sound again. Any thread may read it
+
+    @property
+    def alive(self) -> bool:
+        """False once a process of its own has ended."""
+        return True
+
+    def kill(self) -> bool:
+        """End a hung runtime, from any thread. False if it hangs in the daemon's own process."""
+        return False
 
     def load(self) -> ModelInfo:
         """Open the weights, or raise LoadError with the cause."""

@@ -137,7 +137,8 @@ class Engine(Generic[Spec, Model]):
                 self._watchdog.abort_within(ABORT_GRACE)
 
     def _report_stall(self) -> None:
-        if entry := self._running:
+        # What stalls during a switch is the old model's end or a warm-up, and not this job.
+        if (entry := self._running) and not self.models.loading:
             entry.ticket.put(RunError(STALLED, code="run_stalled"))
 
     def _work(self) -> None:

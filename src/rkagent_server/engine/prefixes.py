@@ -69,7 +69,7 @@ class PrefixCache:
         """Save and load a prompt's prefix now. False if it has no snapshot even so."""
         self._want(prompt.prefix)
         self.save_one()
-        with self._watchdog.watching(self._backend.abort, prompt.longest):
+        with self._watchdog.watching(self._backend, prompt.longest):
             self._restore_if_cheaper(prompt)
         return self.saved(prompt) is not None
 
@@ -89,7 +89,7 @@ class PrefixCache:
             return
         self._resident = ""
         try:
-            with self._watchdog.watching(self._backend.abort, prefix.longest):
+            with self._watchdog.watching(self._backend, prefix.longest):
                 snapshot = self._store.save(key, lambda path: self._backend.save(prefix, path))
         except (ApiError, OSError) as error:
             logger.warning("A prefix could not be saved: %s", error)
@@ -99,7 +99,7 @@ class PrefixCache:
         self._saves.append((now, snapshot.size))
         logger.info("Saved a prefix of %d tokens (%d KiB)", snapshot.tokens, snapshot.size // 1024)
         # On 1.2 the saving run ends in an abort. Loading now spares the next request the wait.
-        with self._watchdog.watching(self._backend.abort, prefix.longest):
+        with self._watchdog.watching(self._backend, prefix.longest):
             self._restore(prefix, snapshot)
 
     def saved(self, prompt: Prompt) -> Snapshot | None:

@@ -175,11 +175,12 @@ class Residents(Generic[Spec, Model]):
         return runtime_settled and self.can_serve(slot.spec)
 
     def _try_load(self, slot: Slot[Spec, Model]) -> None:
+        self.loading = True
         while self.must_make_room(slot.spec):
             oldest = self.loaded()[0]
             oldest.wanted = False
             self._unload(oldest, f"{slot.spec.name} needs the memory")
-        slot.error, slot.runtime_files, self.loading = None, None, True
+        slot.error = slot.runtime_files = None
         slot.wanted = slot is self._default
         slot.memory, started = slot.spec.memory(), time.monotonic()
         try:

@@ -23,7 +23,7 @@ class Runner:
             run.progress()
             return Flow.STOP if run.stalled else on_token(token)
 
-        with self.watchdog.watching(self.backend.abort, prompt.longest) as run:
+        with self.watchdog.watching(self.backend, prompt.longest) as run:
             reused = self.prefixes.begin_run(prompt)
             stats = self.backend.generate(prompt, sampling, watched_token, self.traits)
         if run.stalled:
@@ -43,7 +43,7 @@ class Runner:
 
     def close(self) -> None:
         """Free the weights, under the watchdog, since the runtime has been known to hang there."""
-        with self.watchdog.watching(self.backend.abort, 0):
+        with self.watchdog.watching(self.backend, 0):
             self.backend.close()
 
     def preload(self, prompt: Prompt) -> None:

@@ -1,13 +1,16 @@
-"""Abort a run that makes no progress, and end the process if that does not help."""
+"""Abort a run that makes no progress, and end the process that it runs in if that does not help."""
 
 import faulthandler
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from rkagent_server.engine.backend import Backend
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +24,7 @@ _LONGEST_WAIT_AFTER_ABORT = 10.0
 
 @dataclass
 class Watched:
-    abort: Callable[[], None]
+    backend: Backend
     timeout: float
     deadline: float
     abort_at: float | None = None
@@ -48,9 +51,9 @@ class Watchdog:
         return run is None or not run.stalled
 
     @contextmanager
-    def watching(self, abort: Callable[[], None], prompt_tokens: int) -> Iterator[Watched]:
+    def watching(self, backend: Backend, prompt_tokens: int) -> Iterator[Watched]:
         allowance = self._timeout * (1 + prompt_tokens / TOKENS_PER_TIMEOUT)
-        run = Watched(abort, self._timeout, time.monotonic() + allowance)
+        run = Watched(backend, self._timeout, time.monotonic() + allowance)
         self._set(run)
         try:
             yield run
@@ -73,6 +76,9 @@ class Watchdog:
     def _watch(self) -> None:
         while True:
             run, overdue = self._wait()
+            if overdue and run.stalled and run.backend.kill():
+                run.deadline = math.inf
+                continue
             if overdue and run.stalled:
                 logger.critical("The runtime did not return after an abort. Exiting.")
                 faulthandler.dump_traceback()
@@ -105,4 +111,4 @@ class Watchdog:
     def _abort(self, run: Watched) -> None:
         with self._aborting:
             if self._run is run:
-                run.abort()
+                run.backend.abort()

@@ -28,10 +28,11 @@ class ModelProfile:
 class LoadedModel:
     profile: ModelProfile
     runner: Runner  # for the worker thread only
+    domains: range = range(0)  # the NPU's IOMMU domains that it takes
 
     @property
     def alive(self) -> bool:
-        return True
+        return self.runner.backend.alive
 
     def idle_work(self) -> Callable[[], None] | None:
         return self.runner.prefixes.save_one if self.runner.prefixes.wants_to_save else None

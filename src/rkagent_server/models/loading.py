@@ -1,7 +1,10 @@
 """Load a model: choose its template, open its weights and warm it up. Runs on the worker thread."""
 
 import logging
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from rkagent_server.calls.steering import byte_tokenizer
 from rkagent_server.engine.backend import Backend, ModelInfo, Traits
@@ -10,6 +13,7 @@ from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.snapshots import SnapshotStore
 from rkagent_server.engine.warmup import QUESTION, TokenInputBroken, warm_up
 from rkagent_server.engine.watchdog import Watchdog
+from rkagent_server.models.backends import open_cpu, open_npu
 from rkagent_server.models.loaded import LoadedModel, ModelProfile
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.prompt import builtin
@@ -19,10 +23,18 @@ from rkagent_server.values.errors import ApiError, LoadError, NpuFailure, RunErr
 
 logger = logging.getLogger(__name__)
 
+_DOMAINS = 16
+_DOMAIN_BYTES = 3500 * 10**6  # of the 4 GB that one addresses
+_shared_store = cache(SnapshotStore)  # --cache-size bounds all models' snapshots together
 
-def load(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
-    """A model that is ready to run, or a LoadError. Each call gives one of its own."""
-    model = _load_npu(spec, watchdog) if spec.backend == "rkllm" else _load_cpu(spec, watchdog)
+
+def load(spec: ModelSpec, watchdog: Watchdog, others: Sequence[LoadedModel] = ()) -> LoadedModel:
+    """A model that is ready to run beside `others`, or a LoadError. Each call gives a new one."""
+    if spec.backend == "rkllm":
+        domains = _free_domains(spec, others)
+        model = replace(_load_npu(spec, domains.start, watchdog), domains=domains)
+    else:
+        model = _load_cpu(spec, watchdog)
     if model.profile.can_splice:
         byte_tokenizer()  # or the first steered request would pay for building it
     steering = "on" if model.profile.can_splice else "off"
@@ -35,25 +47,32 @@ def load_format(spec: ModelSpec, embedded: TemplateSource | None = None) -> Sele
     return select_format(spec.path, spec.template, spec.tokenizer, spec.input, embedded)
 
 
-def _load_cpu(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
-    from rkagent_server.cpu.backend import CpuBackend
+def _free_domains(spec: ModelSpec, others: Sequence[LoadedModel]) -> range:
+    """Models that share a domain share its 4 GB, and the second then fails with RAM to spare."""
+    count = math.ceil(spec.memory() / _DOMAIN_BYTES)
+    taken = {domain for model in others for domain in model.domains}
+    # Domain 0 is asked for only where the chip has no other.
+    starts = range(spec.base_domain_id, _DOMAINS - count + 1) if spec.base_domain_id else ()
+    free = (start for start in starts if taken.isdisjoint(range(start, start + count)))
+    first = next(free, spec.base_domain_id)
+    return range(first, first + count)
 
-    backend = CpuBackend(spec.source, context=spec.context, threads=spec.threads)
-    info = backend.load()
+
+def _load_cpu(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
+    from rkagent_server.cpu.backend import read_template
+
+    selection = load_format(spec, read_template(spec.source))
+    if not selection.format.raw:
+        advice = f"--tokenizer or {', '.join(builtin.NAMES)}"
+        raise LoadError(f"The CPU backend needs a chat template: {advice}.", lasting=True)
+    backend = open_cpu(spec)
     try:
-        selection = load_format(spec, backend.template())
-        if not selection.format.raw:
-            names = ", ".join(builtin.NAMES)
-            raise LoadError(f"The CPU backend needs a chat template: --tokenizer or {names}.")
-        return _warmed_up(spec, backend, info, selection, watchdog)
-    except (ApiError, LoadError) as error:
-        backend.close()
+        return _warmed_up(spec, backend, backend.load(), selection, watchdog)
+    except ApiError as error:
         raise LoadError(str(error)) from None
 
 
-def _load_npu(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
-    from rkagent_server.rkllm.backend import RkllmBackend
-    from rkagent_server.rkllm.log import process_log
+def _load_npu(spec: ModelSpec, domain: int, watchdog: Watchdog) -> LoadedModel:
     from rkagent_server.rkllm.parameters import LoadOptions
 
     selection = load_format(spec)
@@ -63,17 +82,14 @@ def _load_npu(spec: ModelSpec, watchdog: Watchdog) -> LoadedModel:
         raw = selection.format.raw
         # In raw mode the host knows the end markers. Gemma 4's calls need their own.
         skip_special = not raw and selection.family != builtin.GEMMA4
-        options = LoadOptions(spec.context, spec.base_domain_id, spec.sampling, skip_special)
-        backend = RkllmBackend(
-            spec.path, spec.library, spec.runtime_version, options, raw=raw, log=process_log()
-        )
+        options = LoadOptions(spec.context, domain, spec.sampling, skip_special)
+        backend = open_npu(spec, options, raw=raw)
         info = backend.load()
         for warning in info.warnings:
             logger.warning("%s", warning)
         try:
             return _warmed_up(spec, backend, info, selection, watchdog)
         except ApiError as error:
-            backend.close()  # only a new handle leaves raw mode
             selection = _fall_back(spec, selection, error, info)
 
 
@@ -91,6 +107,21 @@ def _fall_back(spec: ModelSpec, failed: Selection, error: ApiError, info: ModelI
 
 
 def _warmed_up(
+    spec: ModelSpec, backend: Backend, info: ModelInfo, selection: Selection, watchdog: Watchdog
+) -> LoadedModel:
+    """The model, once it has passed its warm-up. If it does not, its backend is closed."""
+    try:
+        model = _try_out(spec, backend, info, selection, watchdog)
+        if not backend.alive:
+            raise LoadError("The model's process crashed in a pause. Try --steering off.")
+    except Exception as error:
+        died = not backend.alive  # which is no sign that another template would do better
+        backend.close()  # only a new handle leaves raw mode
+        raise LoadError(str(error)) if died else error from None
+    return model
+
+
+def _try_out(
     spec: ModelSpec, backend: Backend, info: ModelInfo, selection: Selection, watchdog: Watchdog
 ) -> LoadedModel:
     chat_format = selection.format
@@ -120,7 +151,7 @@ def _warmed_up(
 def _open_store(spec: ModelSpec) -> SnapshotStore | None:
     folder, size = spec.snapshot_folder, spec.snapshot_bytes
     try:
-        return SnapshotStore(folder, size) if size else None
+        return _shared_store(folder, size) if size else None
     except OSError as error:
         logger.warning("Snapshots are off, because %s cannot be used: %s", folder, error)
         return None

@@ -2,9 +2,9 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from rkagent_server.host.board import choose_domain
 from rkagent_server.settings import Settings
@@ -17,10 +17,19 @@ _BYTES_A_TOKEN = 120_000
 _BYTES_OF_RUNTIME = 300_000_000
 
 
+class Isolation(NamedTuple):
+    """How a model's own process logs: the arguments of `configure_logging`."""
+
+    log: Literal["auto", "stderr", "journal", "logcat"]
+    log_level: str
+    host_root: Path
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     """All that a load depends on, so two equal specs give the same model."""
 
+    name: str  # in requests and replies
     source: str  # a file, a folder or hf:REPO
     backend: Literal["rkllm", "cpu"]
     library: Path | None
@@ -35,10 +44,15 @@ class ModelSpec:
     sampling: Sampling  # for a runtime that fixes it at the load
     snapshot_folder: Path
     snapshot_bytes: int
+    isolation: Isolation | None  # None runs it in the daemon's own process
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """The spec of --model."""
+        source = os.path.abspath((settings.model or "").removeprefix("hf:"))  # noqa: PTH100
+        isolation = Isolation(settings.log, settings.log_level, settings.host_root)
         return cls(
+            name=well_formed(Path(source).name.removesuffix(".rkllm").removesuffix(".gguf")),
             source=settings.model or "",
             backend="rkllm" if settings.uses_npu else "cpu",
             library=settings.library,
@@ -53,17 +67,17 @@ class ModelSpec:
             sampling=settings.sampling,
             snapshot_folder=settings.snapshot_folder,
             snapshot_bytes=settings.cache_size * 2**20,
+            isolation=isolation if settings.isolate or settings.models else None,
         )
+
+    def for_file(self, name: str, path: Path) -> Self:
+        """The same settings for a model in a store."""
+        on_npu = path.suffix.lower() == ".rkllm"
+        return replace(self, name=name, source=str(path), backend="rkllm" if on_npu else "cpu")
 
     @property
     def path(self) -> Path:
         return Path(os.path.expanduser(self.source))  # noqa: PTH111 (never raises)
-
-    @property
-    def name(self) -> str:
-        """The name in replies. It is known before the load, so it is the same in all of them."""
-        name = os.path.basename(os.path.abspath(self.source.removeprefix("hf:")))  # noqa: PTH100, PTH119
-        return well_formed(name.removesuffix(".rkllm").removesuffix(".gguf"))
 
     def files(self) -> list[Path]:
         """The weights, then the places where a template or a tokenizer may appear."""

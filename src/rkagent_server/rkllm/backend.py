@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rkagent_server.engine.backend import Flow, ModelInfo, OnToken, RunStats, Traits
+from rkagent_server.engine.backend import Backend, Flow, ModelInfo, OnToken, RunStats, Traits
 from rkagent_server.rkllm.causes import explain_failure
 from rkagent_server.rkllm.driver import old_driver_warning
 from rkagent_server.rkllm.features import FEATURES
@@ -37,7 +37,7 @@ _ROOM_WORTH_MEASURING = 512
 _ESTIMATE_MARGIN = 1.25  # on a likely length, where nothing can count the tokens
 
 
-class RkllmBackend:
+class RkllmBackend(Backend):
     def __init__(
         self,
         model: Path,

@@ -17,9 +17,6 @@ from rkagent_server.values.events import Accepted, Event, Finish
 T = TypeVar("T")
 
 KEEP_ALIVE = 5.0
-# A prompt that may not fit gets a real 400 if the runtime refuses it within this time. After it,
-# the headers go out so that the client does not give up, and a refusal comes as an event.
-HEADER_DEADLINE = 10.0
 TRIMMED_HEADER = "X-Trimmed-Messages"
 
 
@@ -40,9 +37,9 @@ async def deliver(request: Request, ticket: Ticket, encoder: Encoder, *, stream:
     """Answer with the ticket's events. An error is raised as long as no header has gone out."""
     try:
         if stream:
-            first = await ticket.next(0) or await _unless_gone(
-                request, ticket.next(HEADER_DEADLINE)
-            )
+            # A request that is not yet known to fit gets a real 400 if it is refused this soon.
+            # Then the headers go out so that the client stays, and a refusal comes as an event.
+            first = await ticket.next(0) or await _unless_gone(request, ticket.next(KEEP_ALIVE))
             return _Stream(ticket, encoder, _headers(first))
         events = await _unless_gone(request, _collect(ticket))
     except BaseException:

@@ -18,7 +18,6 @@ from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.body import BodyReader, off_loop, parse_body
 from rkagent_server.routes.delivery import deliver
 from rkagent_server.routes.protocol import Asked, Endpoint
-from rkagent_server.values.conversation import Conversation
 from rkagent_server.values.errors import ApiError
 from rkagent_server.values.events import Finish
 
@@ -28,7 +27,6 @@ CLIENT_LEFT = 499
 @dataclass(frozen=True)
 class GenerationRoutes:
     engine: Engine[ModelSpec, LoadedModel]
-    spec: ModelSpec
     options: ChatOptions
     metrics: Metrics
     repeats: RepeatCache
@@ -48,7 +46,7 @@ class GenerationRoutes:
         try:
             async with self.bodies.read(request) as body:
                 asked = await off_loop(read, body)
-                ticket = await self._submit(asked.conversation, may_repeat)
+                ticket = await self._submit(asked, may_repeat)
             response = await deliver(request, ticket, asked.encoder, stream=asked.stream)
         except ApiError as error:
             response = endpoint.refuse(error, streamed)
@@ -57,11 +55,13 @@ class GenerationRoutes:
         self.metrics.requests.labels(endpoint.name, response.status_code).inc()
         return response
 
-    async def _submit(self, conversation: Conversation, may_repeat: bool) -> Ticket:
-        ledger, model = Ledger(self.metrics), self.engine.models.get(self.spec)
+    async def _submit(self, asked: Asked, may_repeat: bool) -> Ticket:
+        spec, conversation = asked.model, asked.conversation
+        ledger, model = Ledger(self.metrics), self.engine.models.get(spec)
         key = None
         if model is not None:
-            key = await off_loop(self.repeats.key, self.spec, model.profile, conversation)
+            key = await off_loop(self.repeats.key, spec, model.profile, conversation)
+        may_repeat &= asked.keep_seconds != 0  # an order to unload must reach the engine
         if key and may_repeat and (replay := self.repeats.replay(key)):
             self.metrics.repeats.inc()
             return replay
@@ -77,5 +77,5 @@ class GenerationRoutes:
                 job.plan(model.profile)
             return job.run
 
-        self.engine.submit(self.spec, await off_loop(prepare), ticket)
+        self.engine.submit(spec, await off_loop(prepare), ticket, asked.keep_seconds)
         return ticket

@@ -15,8 +15,8 @@ from rkagent_server.values.conversation import Json
 _ROUTES: tuple[tuple[str, str, Any, Any], ...] = (
     ("/v1/chat/completions", "Reply to a conversation", ChatRequest, replies.ChatCompletion),
     ("/v1/responses", "Reply to input items", ResponsesRequest, replies.ResponseObject),
-    ("/v1/models", "List the one model", None, replies.ModelList),
-    ("/v1/models/{id}", "The loaded model, under any name", None, replies.Model),
+    ("/v1/models", "List the models", None, replies.ModelList),
+    ("/v1/models/{id}", "The model that a name stands for", None, replies.Model),
     ("/", "The same as /healthz", None, replies.Health),
     ("/healthz", "The daemon's state; always 200", None, replies.Health),
     ("/readyz", "503 until the model is ready", None, replies.Health),

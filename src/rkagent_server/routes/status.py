@@ -1,6 +1,8 @@
 """Health, models and metrics. None of these waits for the worker."""
 
+import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from starlette.requests import Request
@@ -9,26 +11,27 @@ from starlette.responses import JSONResponse, Response
 from rkagent_server import __version__
 from rkagent_server.chat.metrics import Metrics
 from rkagent_server.engine.engine import Engine
+from rkagent_server.models.catalog import Catalog
 from rkagent_server.models.loaded import LoadedModel
 from rkagent_server.models.spec import ModelSpec
-from rkagent_server.routes.openai.errors import error_reply
+from rkagent_server.routes.openai.errors import error_reply, error_response
 from rkagent_server.routes.openai.replies import Health, Model, ModelList
-from rkagent_server.values.errors import Unavailable
+from rkagent_server.values.errors import Refusal, Unavailable
 from rkagent_server.values.text import well_formed
 
 
 @dataclass(frozen=True)
 class StatusRoutes:
     engine: Engine[ModelSpec, LoadedModel]
-    spec: ModelSpec
+    catalog: Catalog
     figures: Metrics
     started: int = field(default_factory=lambda: int(time.time()))
 
     async def health(self, request: Request) -> Response:
-        return JSONResponse(self._health())
+        return JSONResponse(await self._health())
 
     async def ready(self, request: Request) -> Response:
-        health = self._health()
+        health = await self._health()
         if health["ready"]:
             return JSONResponse(health)
         if health["error"] is not None:
@@ -38,23 +41,31 @@ class StatusRoutes:
         return JSONResponse({**health, **error_reply(error)}, error.status, {"Retry-After": "2"})
 
     async def models(self, request: Request) -> Response:
-        listing: ModelList = {"object": "list", "data": [self._model()]}
+        names = await asyncio.to_thread(lambda: self.catalog.all() | self.catalog.aliases())
+        listing: ModelList = {"object": "list", "data": [self._model(name) for name in names]}
         return JSONResponse(listing)
 
     async def model(self, request: Request) -> Response:
-        """Any name gets the loaded model, as it does in a chat request."""
-        return JSONResponse(self._model())
+        """The model that a chat request with this name would get."""
+        try:
+            spec = await asyncio.to_thread(self.catalog.find, request.path_params["id"])
+        except Refusal as unknown:
+            return error_response(unknown)
+        return JSONResponse(self._model(spec.name))
 
     async def metrics(self, request: Request) -> Response:
         return Response(self.figures.render(), media_type="text/plain; version=0.0.4")
 
-    def _model(self) -> Model:
-        name = self.spec.name
+    def _model(self, name: str) -> Model:
         return {"id": name, "object": "model", "created": self.started, "owned_by": "local"}
 
-    def _health(self) -> Health:
-        engine = self.engine
-        (status, error), loaded = engine.models.state(), engine.models.get(self.spec)
+    async def _health(self) -> Health:
+        """The daemon's state, and that of the model which a request with no name gets."""
+        engine, spec = self.engine, self.catalog.default
+        with suppress(Refusal):  # the store is empty
+            spec = spec or await asyncio.to_thread(self.catalog.find, "")
+        status, error = engine.models.state()
+        loaded = engine.models.get(spec) if spec else None
         model = loaded.profile if loaded else None
         return {
             "status": status,
@@ -62,8 +73,8 @@ class StatusRoutes:
             "busy": engine.busy,
             "queued": engine.queued,
             "cooling": engine.cooling,
-            "model": self.spec.name,
-            "backend": self.spec.backend,
+            "model": spec.name if spec else "",
+            "backend": spec.backend if spec else "rkllm",
             "error": None if error is None else well_formed(error),
             "version": __version__,
             "runtime": model.info.runtime if model else None,
@@ -73,4 +84,5 @@ class StatusRoutes:
             "per_request_sampling": model.info.per_request_sampling if model else None,
             "npu_error": loaded.runner.backend.fault if loaded else None,
             "warnings": list(model.info.warnings) if model else [],
+            "loaded": [slot.spec.name for slot in engine.models.loaded()],
         }

@@ -26,10 +26,10 @@ class ApiError(Exception):
 
 
 class Refusal(ApiError):
-    """A request that is turned away before it reaches a route."""
+    """A request that is turned away with a status of its own."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message, code=code)
+    def __init__(self, status: int, code: str, message: str, *, param: str | None = None) -> None:
+        super().__init__(message, code=code, param=param)
         self.status = status
 
 

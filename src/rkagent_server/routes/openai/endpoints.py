@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from rkagent_server.models.catalog import Catalog
 from rkagent_server.routes.openai.chat_encoder import ChatEncoder
 from rkagent_server.routes.openai.chat_request import ChatRequest
 from rkagent_server.routes.openai.errors import error_response
@@ -13,25 +14,29 @@ from rkagent_server.routes.protocol import Asked, Endpoint
 from rkagent_server.values.conversation import Json
 
 
-def chat_endpoint(model: str, defaults: Defaults) -> Endpoint:
+def chat_endpoint(catalog: Catalog, defaults: Defaults) -> Endpoint:
     def read(data: Json) -> Asked:
         wire = ChatRequest.read(data)
+        model = catalog.find(wire.model)
         usage = bool(wire.stream_options and wire.stream_options.include_usage)
-        return Asked(wire.conversation(defaults), ChatEncoder(model, usage), wire.stream)
+        return Asked(
+            model, wire.conversation(defaults), ChatEncoder(model.name, usage), wire.stream
+        )
 
     return Endpoint("/chat/completions", "chat", read, lambda error, _: error_response(error))
 
 
-def responses_endpoint(model: str, defaults: Defaults) -> Endpoint:
+def responses_endpoint(catalog: Catalog, defaults: Defaults) -> Endpoint:
     store = ResponseStore()
 
     def read(data: Json) -> Asked:
         wire = ResponsesRequest.read(data)
+        model = catalog.find(wire.model)
         history = wire.history(store)
         offered = wire.functions(history)
         conversation = wire.conversation(defaults, history, offered)
         remember = partial(store.put, earlier=history.encoded) if wire.store else None
-        encoder = ResponsesEncoder(model, wire, conversation, offered, remember)
-        return Asked(conversation, encoder, wire.stream)
+        encoder = ResponsesEncoder(model.name, wire, conversation, offered, remember)
+        return Asked(model, conversation, encoder, wire.stream)
 
     return Endpoint("/responses", "responses", read, lambda error, _: error_response(error))

@@ -35,6 +35,7 @@ class Health(TypedDict):
     per_request_sampling: bool | None
     npu_error: str | None
     warnings: list[str]
+    loaded: list[str]
 
 
 class Model(TypedDict):

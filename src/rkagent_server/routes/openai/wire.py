@@ -141,7 +141,7 @@ class StreamOptions(Wire):
 class Generation(Wire):
     """The parameters that both routes take."""
 
-    model: str = Field("", description="Any name gets the loaded model")
+    model: str = Field("", description="A name from /v1/models. With one model, any name")
     stream: bool = False
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)

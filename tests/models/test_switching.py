@@ -1,0 +1,136 @@
+"""A store of models behind one daemon, each in a process of its own."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+
+import pytest
+
+from tests.support.daemon import DEVICE_TOOLS, Daemon, stream_events, tagged, wait_until
+from tests.support.processes import children, is_running
+from tests.support.simulator import Simulator
+from tests.support.store import LARGE, SMALL, add_model, store_daemon
+
+
+def error_of(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("roomy")
+    with store_daemon(folder, "--model-alias", f"gpt-4o-mini={SMALL}") as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def tight(tmp_path_factory):
+    flags = "--memory-budget", "0", "--stall-timeout", "1"
+    with store_daemon(tmp_path_factory.mktemp("tight"), *flags) as daemon:
+        yield daemon
+
+
+def test_a_request_gets_the_model_that_it_names_in_a_domain_of_its_own(roomy):
+    assert (roomy.health()["ready"], roomy.health()["model"]) == (True, SMALL)
+    for asked, answered in [
+        (LARGE, LARGE),
+        ("gpt-4o-mini", SMALL),
+        (f"{LARGE.lower()}:latest", LARGE),
+        (None, SMALL),
+    ]:
+        assert roomy.reply(model=asked)["model"] == answered
+    assert roomy.health()["loaded"] == [LARGE, SMALL] and len(children(roomy.process.pid)) == 2
+    loads = [event for event in roomy.sim.events() if event["call"] == "init"]
+    assert [load["base_domain_id"] for load in loads] == [1, 2]
+
+
+def test_a_file_dropped_in_is_listed_and_an_unknown_name_gets_the_list(roomy):
+    add_model(roomy.store / "Qwen3-new.rkllm")
+    listed = [model["id"] for model in roomy.http.get("/v1/models").json()["data"]]
+    assert listed == [SMALL, LARGE, "Qwen3-new", "gpt-4o-mini"]
+    for response in (roomy.chat(model="../gpt-5"), roomy.http.get("/v1/models/gpt-5")):
+        assert error_of(response) == (404, "model_not_found")
+        assert f"{SMALL}, {LARGE}, Qwen3-new." in response.json()["error"]["message"]
+
+
+def test_steering_errors_and_repeats_work_across_the_process_boundary(roomy):
+    roomy.sim.says(tagged("set_brightness", value=150))
+    reply = roomy.reply(model=SMALL, tools=DEVICE_TOOLS)
+    assert reply["choices"][0]["message"]["tool_calls"] and reply["timings"]["steered_n"] > 0
+    assert error_of(roomy.chat("Zq " * 2500, model=SMALL)) == (400, "context_length_exceeded")
+    roomy.sim.says("One.", "Two.")
+    replies = [roomy.chat(model=name, headers={}).json() for name in (SMALL, LARGE, SMALL)]
+    assert [r["choices"][0]["message"]["content"] for r in replies] == ["One.", "Two.", "One."]
+
+
+def test_two_busy_clients_neither_starve_nor_switch_on_every_turn(tight):
+    answered = []
+
+    def keep_asking(name):
+        for _ in range(14):
+            answered.append(tight.reply(model=name)["model"])
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(keep_asking, (SMALL, LARGE)))
+    turns = [len(list(run)) for _, run in groupby(answered)]
+    assert len(turns) <= 8 and turns[0] < 14
+    assert len(children(tight.process.pid)) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        ({"run_crash": True}, (502, "model_crashed")),
+        ({"hang": "forever"}, (502, "run_stalled")),
+        ({"init_crash": True}, (503, "model_load_failed")),
+    ],
+)
+def test_a_crash_or_a_hang_fails_one_request(tight, fault, error):
+    tight.reply(model=LARGE if "init_crash" in fault else SMALL)
+    tight.sim.configure(**fault)
+    try:
+        assert error_of(tight.chat(model=SMALL)) == error
+        wait_until(lambda: not children(tight.process.pid))
+    finally:
+        tight.sim.configure(**dict.fromkeys(fault))
+    assert tight.message(model=SMALL)["content"] == "OK."
+
+
+def test_a_hang_in_destroy_only_delays_the_switch(tight):
+    tight.reply(model=SMALL)
+    [old] = children(tight.process.pid)
+    tight.sim.configure(destroy_hang=True)
+    try:
+        assert tight.reply(model=LARGE)["model"] == LARGE and not is_running(old)
+    finally:
+        tight.sim.configure(destroy_hang=False)
+
+
+def test_a_stream_stays_alive_while_its_model_loads(tight):
+    tight.reply(model=SMALL)
+    tight.sim.configure(init_hang=True)
+    body = {"model": LARGE, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    try:
+        with tight.http.stream("POST", "/v1/chat/completions", json=body, timeout=9) as response:
+            tight.sim.configure(init_hang=False)
+            response.read()
+    finally:
+        tight.sim.configure(init_hang=False)
+    assert {event["model"] for event in stream_events(response)[:-1]} == {LARGE}
+
+
+def test_an_isolated_model_is_unloaded_when_idle_and_never_outlives_the_daemon(tmp_path):
+    sim = Simulator(tmp_path)
+    with Daemon(sim, "--isolate", "--idle-unload", "0.5") as daemon, ThreadPoolExecutor() as pool:
+        wait_until(lambda: not children(daemon.process.pid))
+        assert (daemon.health()["ready"], daemon.health()["loaded"]) == (True, [])
+        assert daemon.message(model="any name")["content"] == "OK."
+        sim.configure(init_hang=True, hang="forever")
+        pool.submit(daemon.chat)
+        wait_until(lambda: daemon.health()["busy"])
+        time.sleep(0.2)
+        [child] = wait_until(lambda: children(daemon.process.pid))
+        os.kill(daemon.process.pid, signal.SIGKILL)
+        wait_until(lambda: not is_running(child), timeout=10)
