@@ -2,6 +2,7 @@
 
 python -m scripts.measure modelled     board time by the cost model, from simulated counts
 python -m scripts.measure footprint    the daemon's own time and memory
+python -m scripts.measure isolation    what a child process costs
 python -m scripts.measure scaling      time and memory as a request grows
 python -m scripts.measure rate GGUF    token rate against a bare llama-cpp-python loop
     python -m scripts.measure steering GGUF  warm time to a call, with steering and without
@@ -15,7 +16,7 @@ from contextlib import contextmanager
 from statistics import median
 
 from tests.support.daemon import DEVICE_TOOLS, Daemon, tagged, user, wait_until
-from tests.support.processes import cpu_seconds, peak_resident_mb, resident_mb
+from tests.support.processes import children, cpu_seconds, peak_resident_mb, resident_mb
 from tests.support.simulator import Simulator
 
 
@@ -90,6 +91,22 @@ def footprint():
             before = cpu_seconds(pid)
             time.sleep(20)
             print(f"CPU when idle: {(cpu_seconds(pid) - before) / 20:.3%} of a core")
+
+
+def isolation():
+    def cost(daemon):
+        pids = [daemon.process.pid, *children(daemon.process.pid)]
+        before = sum(map(cpu_seconds, pids))
+        daemon.chat(stream=True, max_tokens=2000)
+        return (sum(map(cpu_seconds, pids)) - before) / 2, sum(map(resident_mb, pids))
+
+    with simulator(token_ms=2) as sim, Daemon(sim) as alone, Daemon(sim, "--isolate") as apart:
+        sim.says(" ".join(f"w{number}" for number in range(1000)))
+        rounds = [(cost(alone), cost(apart)) for _ in range(7)]
+    added = [with_child[0] - without[0] for without, with_child in rounds]
+    spread = f"{min(added):+.3f} to {max(added):+.3f}"
+    print(f"CPU a token: {median(added):+.3f} ms, median of 7 ({spread})")
+    print(f"resident: {rounds[-1][0][1]:.1f} MB alone, {rounds[-1][1][1]:.1f} MB with the child")
 
 
 def request_of(scale):
@@ -175,7 +192,8 @@ def steering(gguf):
 
 if __name__ == "__main__":
     measures = {
-        measure.__name__: measure for measure in (modelled, footprint, scaling, rate, steering)
+        measure.__name__: measure
+        for measure in (modelled, footprint, isolation, scaling, rate, steering)
     }
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("measure", choices=measures)

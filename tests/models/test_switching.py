@@ -43,7 +43,7 @@ def test_a_request_gets_the_model_that_it_names_in_a_domain_of_its_own(roomy):
         assert roomy.reply(model=asked)["model"] == answered
     assert roomy.health()["loaded"] == [LARGE, SMALL] and len(children(roomy.process.pid)) == 2
     loads = [event for event in roomy.sim.events() if event["call"] == "init"]
-    assert [load["base_domain_id"] for load in loads] == [1, 2]
+    assert [load["domain"] for load in loads] == [1, 2]
 
 
 def test_a_file_dropped_in_is_listed_and_an_unknown_name_gets_the_list(roomy):
@@ -59,7 +59,7 @@ def test_steering_errors_and_repeats_work_across_the_process_boundary(roomy):
     roomy.sim.says(tagged("set_brightness", value=150))
     reply = roomy.reply(model=SMALL, tools=DEVICE_TOOLS)
     assert reply["choices"][0]["message"]["tool_calls"] and reply["timings"]["steered_n"] > 0
-    assert error_of(roomy.chat("Zq " * 2500, model=SMALL)) == (400, "context_length_exceeded")
+    assert error_of(roomy.chat("a1" * 2500, model=SMALL)) == (400, "context_length_exceeded")
     roomy.sim.says("One.", "Two.")
     replies = [roomy.chat(model=name, headers={}).json() for name in (SMALL, LARGE, SMALL)]
     assert [r["choices"][0]["message"]["content"] for r in replies] == ["One.", "Two.", "One."]

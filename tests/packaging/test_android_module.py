@@ -99,6 +99,7 @@ def test_the_policy_compiles_and_declares_every_type_that_the_contexts_use(compi
         "port:tcp_socket name_connect",
         "rkllm_server_data_file:file write",
         "rkllm_server_cache_file:file execute",
+        "vendor_file:file execute_no_trans",
     ],
 )
 def test_a_wider_policy_does_not_compile(compile_policy, rule):

@@ -59,7 +59,12 @@ def test_beyond_loopback_needs_a_key_or_a_flag():
     with pytest.raises(ValueError, match="empty"):
         Daemon(load_settings(["--api-key", " "]), on_loopback=False)
     for flags in (["--api-key", "k"], ["--allow-unauthenticated"]):
-        assert Daemon(load_settings(flags), on_loopback=False).engine.models.state()[0] == "loading"
+        assert (
+            Daemon(
+                load_settings(["--model", "m.rkllm", *flags]), on_loopback=False
+            ).engine.models.state()[0]
+            == "loading"
+        )
 
 
 def test_a_bad_setting_is_one_line():

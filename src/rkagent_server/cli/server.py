@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from rkagent_server.host.logs import configure_logging
-from rkagent_server.models.store import default_store, list_models
+from rkagent_server.models.catalog import with_default_store
 from rkagent_server.settings import load_settings
 
 BAD_SETTING = 2
@@ -33,14 +33,12 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(argv: Sequence[str] | None) -> None:
-    settings = load_settings(argv)
+    settings = with_default_store(load_settings(argv))
     if not (settings.model or settings.models):
-        if not list_models(default_store()):
-            raise ValueError(
-                "--model is required: a .rkllm or .gguf file, a folder or hf:REPO. "
-                "Or name a folder of models with --models, or get one with `rkagent pull`"
-            )
-        settings = settings.model_copy(update={"models": default_store()})
+        raise ValueError(
+            "--model is required: a .rkllm or .gguf file, a folder or hf:REPO. "
+            "Or name a folder of models with --models, or get one with `rkagent pull`"
+        )
     configure_logging(settings.log, settings.log_level, settings.host_root)
     faulthandler.enable()
     sys.setswitchinterval(SWITCH_INTERVAL)

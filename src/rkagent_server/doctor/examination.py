@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rkagent_server.doctor import board_checks, file_checks
@@ -12,11 +13,12 @@ from rkagent_server.doctor.port_check import check_port
 from rkagent_server.doctor.probe import Probe
 from rkagent_server.doctor.settings_check import check_daemon_settings
 from rkagent_server.host.board import choose_domain, read_soc
+from rkagent_server.models.catalog import Catalog, with_default_store
 from rkagent_server.rkllm.library import Runtime, find_library, identify
 from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Sampling
-from rkagent_server.values.errors import LoadError
+from rkagent_server.values.errors import LoadError, Refusal
 
 Named = tuple[str, Finding]
 CHECK_SECONDS = 120  # a tokenizer may have to be downloaded
@@ -25,7 +27,7 @@ CHECK_SECONDS = 120  # a tokenizer may have to be downloaded
 class Examination:
     def __init__(self, settings: Settings, config: str | None, *, bind_is_flag: bool) -> None:
         self._config, self._bind_is_flag = config, bind_is_flag
-        self._settings = settings
+        self._settings = _with_one_model(settings)
         self._root = settings.host_root
         # Each is set once its check has found it usable.
         self._runtime: Runtime | None = None
@@ -109,6 +111,15 @@ class Examination:
             CHECK_SECONDS,
         )
         yield "template", template
+
+
+def _with_one_model(settings: Settings) -> Settings:
+    """Of a store, examine the model that a request with no name gets."""
+    settings = with_default_store(settings)
+    with suppress(Refusal):  # the store is empty
+        if settings.models:
+            return settings.model_copy(update={"model": Catalog(settings).find("").source})
+    return settings
 
 
 def _expanded(model: str) -> Path:

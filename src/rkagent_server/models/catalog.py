@@ -5,12 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from rkagent_server.models.spec import ModelSpec
-from rkagent_server.models.store import list_models
+from rkagent_server.models.store import default_store, list_models
 from rkagent_server.settings import Settings
 from rkagent_server.values.errors import Refusal
 
 _NO_PREFERENCE = ("", "default")
 _NAMES_SHOWN = 50
+
+
+def with_default_store(settings: Settings) -> Settings:
+    """Where no model is named at all, take those that `rkagent pull` has brought."""
+    if settings.model or settings.models or not list_models(default_store()):
+        return settings
+    return settings.model_copy(update={"models": default_store()})
 
 
 class Catalog:
