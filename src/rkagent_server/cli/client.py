@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from rkagent_server import __version__
-from rkagent_server.cli import agent, bench, doctor
+from rkagent_server.cli import agent, bench, doctor, models
 
 INTERRUPTED = 130
 READER_GONE = 141
@@ -14,11 +14,12 @@ READER_GONE = 141
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="rkagent", description="Act on a sentence, check a board, or time a server."
+        prog="rkagent",
+        description="Act on a sentence, get a model, check a board, or time a server.",
     )
     parser.add_argument("--version", action="version", version=f"rkagent {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (agent, doctor, bench):
+    for module in (agent, models, doctor, bench):
         module.add_commands(commands)
     return parser
 

@@ -1,0 +1,129 @@
+"""Which of a repository's files is the model for this chip. Only names can tell."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from rkagent_server.hub.files import PART, HubFile, StoreError, safe_name, size_text
+
+CHECKPOINTS = ("model.safetensors", "model.safetensors.index.json")
+# From Rockchip's manual. These rule out a file whose name gives its quantisation and no chip.
+_QUANTISATIONS = {
+    "RK3576": {"w4a16", "w4a16_g32", "w4a16_g64", "w4a16_g128", "w8a8"},
+    "RK3588": {"w8a8", "w8a8_g128", "w8a8_g256", "w8a8_g512"},
+}
+_CHIP = re.compile(r"(r[kv])[-_]?(\d{4})(?!\d)|(?<![\da-z])(35(?:62|76|88))(?!\d)")
+_QUANTISATION = re.compile(
+    r"w\d+a\d+(?:[-_]g\d+)?|(?<![a-z])(?:i?q\d(?:_[a-z\d]+)*|b?fp?(?:16|32))"
+)
+_ACCESSORY = re.compile(r"(^|[-_.])mmproj|_lora\.rkllm$")
+
+
+def chips_in(text: str) -> set[str]:
+    """The chips that a name mentions. A variant, such as RK3588S, runs its family's files."""
+    found = _CHIP.findall(text.lower())
+    return {f"{line or 'rk'}{number or bare}".upper() for line, number, bare in found}
+
+
+def chips_of(file: HubFile) -> set[str]:
+    """The file's own name counts before its folders', and theirs before the repository's."""
+    names = [*reversed(file.path.split("/")), file.repository.partition("/")[2]]
+    return next(filter(None, map(chips_in, names)), set())
+
+
+def format_of(path: str) -> str | None:
+    suffix = PurePosixPath(path).suffix.lower()
+    if suffix in (".rkllm", ".gguf"):
+        return suffix[1:]
+    return "safetensors" if PurePosixPath(path).name in CHECKPOINTS else None
+
+
+def choose(files: Iterable[HubFile], repository: str, soc: str | None, word: str | None) -> HubFile:
+    """The one model that fits, or a StoreError with the choices. A whole path is always obeyed."""
+    files = list(files)
+    models = [file for file in files if _is_model(file)]
+    if not models:
+        raise StoreError(f"{repository} has no .rkllm file, GGUF file or safetensors checkpoint.")
+    if exact := [file for file in models if file.path == word]:
+        return exact[0]
+
+    def undecided(message: str, among: list[HubFile]) -> StoreError:
+        lines = (f"{f.path}  ({size_text(_whole_size(f, files))})" for f in among)
+        return StoreError(message, tuple(lines))
+
+    named = [file for file in models if (word or "").lower() in file.path.lower()]
+    if not named:
+        raise undecided(f"No model in {repository} has {word!r} in its path. It has:", models)
+    fitting = _of_best_format(named)
+    if soc and format_of(fitting[0].path) == "rkllm":
+        fitting = _for_chip(fitting, soc)
+    if not fitting:
+        what = f"{word} file" if word else "file"
+        raise undecided(f"{repository} has no {what} for {soc}. It has:", models)
+    # "w8a8" means that quantisation, though "w8a8_g128" holds the word too.
+    meant = (word or "").lower().replace("-", "_")
+    fitting = [file for file in fitting if word and _quantisation(file) == meant] or fitting
+    if len(fitting) > 1:
+        several_chips = not soc and len({frozenset(chips_of(file)) for file in fitting}) > 1
+        flags = "--soc and --file" if several_chips else "--file"
+        raise undecided(
+            f"{repository} has several models. Choose with {flags}, or add :WORD to its name, "
+            "where WORD is any part of a path:",
+            fitting,
+        )
+    return fitting[0]
+
+
+def parts_of(first: HubFile, files: dict[str, HubFile]) -> list[HubFile]:
+    """The file, with the rest of it if it is a split GGUF file."""
+    split = PART.search(first.path)
+    if split is None:
+        return [first]
+    before, after = first.path[: split.start(1)], first.path[split.end(1) :]
+    paths = [f"{before}{part:05}{after}" for part in range(2, int(split[2]) + 1)]
+    if missing := [path for path in paths if path not in files]:
+        raise StoreError(f"{first.repository} lacks a part of the model: {missing[0]}")
+    return [first, *(files[path] for path in paths)]
+
+
+def name_for(model: HubFile) -> str:
+    """The file's stem, so that two quantisations can lie side by side."""
+    repository = model.repository.partition("/")[2]
+    if format_of(model.path) == "safetensors":
+        return safe_name("-".join([repository, *model.folder.parts]))
+    stem = PurePosixPath(PART.sub(".gguf", model.name)).stem
+    return safe_name(re.sub(r"^(ggml-)?model(?![a-z])", repository, stem, flags=re.IGNORECASE))
+
+
+def _is_model(file: HubFile) -> bool:
+    split = PART.search(file.name)
+    is_first = split is None or int(split[1]) == 1
+    keeps_format = format_of(file.path) is not None and format_of(file.path) == format_of(file.name)
+    return keeps_format and is_first and not _ACCESSORY.search(file.name.lower())
+
+
+def _of_best_format(models: list[HubFile]) -> list[HubFile]:
+    order = ["rkllm", "gguf", "safetensors", None]
+    best = min((format_of(file.path) for file in models), key=order.index)
+    models = [file for file in models if format_of(file.path) == best]
+    # A checkpoint at the top is the model. Those in folders are its variants and training steps.
+    return [file for file in models if file.path in CHECKPOINTS][:1] or models
+
+
+def _for_chip(models: list[HubFile], soc: str) -> list[HubFile]:
+    stated = [file for file in models if soc in chips_of(file)]
+    others = set().union(*_QUANTISATIONS.values()) - _QUANTISATIONS.get(soc, set())
+    ruled_out = others if soc in _QUANTISATIONS else set()
+    return stated or [f for f in models if not chips_of(f) and _quantisation(f) not in ruled_out]
+
+
+def _quantisation(file: HubFile) -> str | None:
+    found = _QUANTISATION.findall(f"{file.repository}/{file.path}".lower())
+    return found[-1].replace("-", "_") if found else None
+
+
+def _whole_size(model: HubFile, files: list[HubFile]) -> int:
+    if format_of(model.path) == "safetensors":
+        beside = (file for file in files if file.folder == model.folder)
+        return sum(file.size for file in beside if file.path.endswith(".safetensors"))
+    return sum(file.size for file in files if PART.sub("", file.path) == PART.sub("", model.path))

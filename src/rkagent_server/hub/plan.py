@@ -1,0 +1,124 @@
+"""All the files that a model needs in order to work offline."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from rkagent_server.hub.choice import CHECKPOINTS, format_of, parts_of
+from rkagent_server.hub.files import HubFile, StoreError
+from rkagent_server.hub.repository import (
+    Repository,
+    Withheld,
+    check_companion,
+    read_bytes,
+    read_json,
+)
+from rkagent_server.prompt.files import FILE_NAMES
+
+Say = Callable[[str], None]
+_TOKENIZER, _CONFIG = "tokenizer.json", "tokenizer_config.json"
+_TUNED = re.compile(r"(?<![a-z])(instruct|chat|it)(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    weights: list[HubFile]
+    companions: list[HubFile]
+
+    @property
+    def files(self) -> list[HubFile]:
+        return [*self.companions, *self.weights]
+
+
+def make_plan(repository: Repository, model: HubFile, tokenizer: str | None, say: Say) -> Plan:
+    """`tokenizer` is the repository that the user named for the template and the tokenizer."""
+    if format_of(model.path) == "gguf":
+        if tokenizer:
+            raise StoreError("A GGUF file carries its own tokenizer. Leave out --tokenizer.")
+        return Plan(parts_of(model, repository.files), [])
+    if tokenizer:
+        companions = _at_top(Repository.open(tokenizer))
+        if not companions:
+            raise StoreError(f"{tokenizer} has none of {', '.join(FILE_NAMES)}.")
+    else:
+        companions = _nearest(repository, model, FILE_NAMES)
+        companions |= _from_base(repository, model, companions, say)
+    weights = [model]
+    if format_of(model.path) == "safetensors":
+        weights = _shards(repository, model)
+        companions |= _nearest(repository, model, ("config.json", "generation_config.json"))
+        companions |= {} if weights == [model] else {model.name: model}
+        if missing := [name for name in ("config.json", _TOKENIZER) if name not in companions]:
+            raise StoreError(f"{repository.id} has no {missing[0]}, which a checkpoint needs.")
+    for file in companions.values():
+        check_companion(file)
+    return Plan(weights, list(companions.values()))
+
+
+def _nearest(repository: Repository, model: HubFile, names: Iterable[str]) -> dict[str, HubFile]:
+    """Each of these files from the model's folder, or else from the closest one above it."""
+    folders = reversed([model.folder, *model.folder.parents])
+    paths = (str(folder / name) for folder in folders for name in names)
+    files = [repository.files[path] for path in paths if path in repository.files]
+    return {file.name: file for file in files}
+
+
+def _at_top(repository: Repository) -> dict[str, HubFile]:
+    return {name: repository.files[name] for name in FILE_NAMES if name in repository.files}
+
+
+def _from_base(
+    repository: Repository, model: HubFile, own: dict[str, HubFile], say: Say
+) -> dict[str, HubFile]:
+    """What the repository lacks, from the base model that its card names."""
+    wanted = set(FILE_NAMES) - set(own)
+    if _has_template(own):
+        wanted -= {"chat_template.jinja", "chat_template.json"}  # they would overrule its own
+        if _TOKENIZER in own:
+            return {}
+    try:
+        base = Repository.open(_base_name(repository, model))
+        found = {name: file for name, file in _at_top(base).items() if name in wanted}
+        if found:  # a gated repository lists its files, and refuses only their download
+            read_bytes(min(found.values(), key=lambda file: file.size))
+            say(f"Taking {', '.join(found)} from the base model, {base.id}.")
+            return found
+        reason = f"Its base model, {base.id}, lacks them too."
+    except Withheld as error:
+        reason = str(error)
+    say(
+        f"{repository.id} lacks a tokenizer or a chat template. {reason} "
+        "--tokenizer OWNER/REPO names a repository that has them."
+    )
+    return {}
+
+
+def _base_name(repository: Repository, model: HubFile) -> str:
+    if len(repository.base_models) != 1:
+        raise Withheld("Its card does not name one base model.")
+    [base] = repository.base_models
+    # Converters copy the card of the tuned model, whose own base ends its turns differently.
+    if _TUNED.search(f"{repository.id}/{model.path}") and not _TUNED.search(base):
+        raise Withheld(f"Its card names {base}, which seems to be the model before its tuning.")
+    return base
+
+
+def _has_template(files: dict[str, HubFile]) -> bool:
+    if any(name.startswith("chat_template") for name in files):
+        return True
+    return _CONFIG in files and bool(read_json(files[_CONFIG]).get("chat_template"))
+
+
+def _shards(repository: Repository, model: HubFile) -> list[HubFile]:
+    if model.name == CHECKPOINTS[0]:
+        return [model]
+    tensors = read_json(model).get("weight_map")
+    shards = []
+    for name in sorted(set(map(str, tensors.values()))) if isinstance(tensors, dict) else ():
+        shard = repository.files.get(str(model.folder / name))
+        if shard is None or shard.name != name or not name.endswith(".safetensors"):
+            raise StoreError(f"{model.path} names {name!r}, which is not a shard beside it.")
+        shards.append(shard)
+    if not shards:
+        raise StoreError(f"{model.path} names no shard.")
+    return shards

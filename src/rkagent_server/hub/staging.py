@@ -1,0 +1,101 @@
+"""Fetch a plan's files into a hidden folder, which then takes the model's name in one step."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from rkagent_server.hub.files import HubFile, StoreError, has_digest, size_text
+from rkagent_server.hub.repository import download
+
+SPARE_BYTES = 100 * 10**6  # a board whose disk is full to the last byte may not boot
+
+
+class Stage:
+    def __init__(self, work: Path, final: Path, files: list[HubFile]) -> None:
+        self.folder = work / "new"
+        self._replaced = work / "old"
+        self._final = final
+        self._files = files
+
+    def prepare(self) -> None:
+        """Keep what an earlier pull fetched of these very files, and check that the rest fits."""
+        self.folder.mkdir(exist_ok=True)
+        shutil.rmtree(self._replaced, ignore_errors=True)
+        sizes = {self._part(file): file.size for file in self._files}
+        for path in self.folder.iterdir():
+            if path.is_symlink() or path.stat().st_size > sizes.get(path, -1):
+                path.unlink()
+        for file in self._files:
+            if has_digest(self._final / file.name, file.digest):
+                with suppress(OSError):  # some file systems have no links
+                    os.link(self._final / file.name, self._part(file))
+        needed = sum(file.size - self._fetched(file) for file in self._files)
+        free = shutil.disk_usage(self.folder).free
+        if needed and needed + SPARE_BYTES > free:
+            raise StoreError(
+                f"{self._final.parent} has {size_text(free)} free, and this needs "
+                f"{size_text(needed)}, with {size_text(SPARE_BYTES)} to spare. "
+                "Free some space, or name another folder with --models."
+            )
+
+    def fetch(self, files: list[HubFile]) -> None:
+        """Download and check these files. They get their names only once all are sound."""
+        for file in files:
+            self._fetch(file)
+        for file in files:
+            self._part(file).rename(self.folder / file.name)
+
+    def publish(self) -> None:
+        # The service runs as a user of its own, and an earlier pull may have had any umask.
+        for path in (*self.folder.iterdir(), self.folder):
+            with suppress(PermissionError):  # FAT has no modes
+                path.chmod(0o755 if path.is_dir() else 0o644)
+            _flush(path)
+        if self._final.exists():
+            self._final.rename(self._replaced)
+        self.folder.rename(self._final)
+        _flush(self._final.parent)
+
+    def _fetch(self, file: HubFile) -> None:
+        part, start = self._part(file), self._fetched(file)
+        with (
+            part.open("ab") as target,
+            # `disable=None` shows the bar only on a terminal.
+            tqdm(
+                desc=file.name[-40:],
+                total=file.size,
+                initial=start,
+                unit="B",
+                unit_scale=True,
+                disable=None,
+            ) as bar,
+        ):
+            download(file, target, lambda reached: bar.update(reached - bar.n))
+        if has_digest(part, file.digest):
+            return
+        part.unlink()
+        if not start:
+            raise StoreError(
+                f"{file.path} does not have the checksum that the hub lists, and was discarded. "
+                "Pull again, or name another mirror with HF_ENDPOINT."
+            )
+        self._fetch(file)  # a power cut can spoil the end of a file that was being written
+
+    def _part(self, file: HubFile) -> Path:
+        return self.folder / f"{file.name}.{file.digest[:16]}.part"
+
+    def _fetched(self, file: HubFile) -> int:
+        part = self._part(file)
+        return part.stat().st_size if part.exists() else 0
+
+
+def _flush(path: Path) -> None:
+    """Boards lose power, and a rename can reach the disk before the data does."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
