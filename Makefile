@@ -8,14 +8,24 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 BACKEND := $(if $(filter %.rkllm,$(MODEL)),base,cpu)
 
 # These reach the commands as variables, so that neither make nor the shell reads what they hold.
-unexport Q
+unexport Q PULL
 ask: export QUESTION := $(value Q)
 run: export SERVED := $(MODEL)
+run: export PULLED := $(value PULL)
+# Named apart, because make runs a line that names MAKE even under -n.
+SUBMAKE := $(MAKE)
 
 .PHONY: run ask card test test-slow test-model lint docs android-bundle
 
+ifdef PULL
+run: $(VENV)/.pull
+	@model=$$($(BIN)/rkagent pull --if-missing -- "$$PULLED") && \
+	case $$model in *.rkllm) ;; *) $(SUBMAKE) $(VENV)/.cpu ;; esac && \
+	exec $(BIN)/rkagent-server --model "$$model" $(addprefix --library ./,$(wildcard librkllmrt.so)) $(FLAGS)
+else
 run: $(VENV)/.$(BACKEND)
 	exec $(BIN)/rkagent-server --model "$$SERVED" $(FLAGS)
+endif
 
 ask: $(VENV)/.agent
 	@$(BIN)/rkagent ask --device demo $(FLAGS) -- "$${QUESTION:?give the sentence as Q=...}"
@@ -56,8 +66,8 @@ $(VENV)/.cpu: $(VENV)/.base
 		$(INSTALL) -e '.[cpu]'
 	@touch $@
 
-$(VENV)/.agent: $(VENV)/.base
-	$(INSTALL) --quiet -e '.[agent]'
+$(VENV)/.agent $(VENV)/.pull: $(VENV)/.%: $(VENV)/.base
+	$(INSTALL) --quiet -e '.[$*]'
 	@touch $@
 
 $(VENV)/.test $(VENV)/.clients $(VENV)/.lint: $(VENV)/.%: $(VENV)/.agent

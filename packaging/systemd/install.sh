@@ -64,7 +64,7 @@ install_program() {
     # Not the first python3 on PATH: the service could not read one in a home folder.
     PYTHON=$root/usr/bin/python3 "$here/../python/make_venv.sh" "$root$prefix/venv" ||
         fail "there is no Python for the program, so the service was left as it was"
-    (cd "$here/../.." && "$root$prefix/venv/bin/python" -m pip install --quiet '.[agent]') ||
+    (cd "$here/../.." && "$root$prefix/venv/bin/python" -m pip install --quiet '.[agent,pull]') ||
         fail "pip could not install the program, so the service was left as it was"
     copy "$here/uninstall.sh" "$root$prefix/uninstall.sh" 755
     copy "$here/clocks.sh" "$root$prefix/clocks.sh" 755

@@ -25,6 +25,7 @@ def hub(running_hub, monkeypatch):
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)  # or it writes to ~/.cache
     monkeypatch.setattr("rkagent_server.hub.repository.PAUSE_SECONDS", 0)
     return running_hub
 

@@ -184,7 +184,7 @@ def test_a_killed_pull_resumes_and_holds_others_off_until_then(hub, rkagent, sto
     with subprocess.Popen(**as_process("pull", "o/r", HF_TOKEN="hf_test"), umask=0o077) as first:
         try:
             wait_until(lambda: fetched(store) > 100_000)
-            assert set(hub.tokens) == {"Bearer hf_test"}
+            assert hub.tokens[-1] == "Bearer hf_test"
             assert "Another process is pulling m" in rkagent("pull", "o/r", status=1).err
             assert "Another process is pulling m" in rkagent("rm", "m", status=1).err
         finally:

@@ -70,7 +70,7 @@ def stored_models(store: Path) -> list[StoredModel]:
 def unfinished_pulls(store: Path) -> dict[str, int]:
     """Each one's name, with the bytes that it holds."""
     folders = sorted(path for path in store.glob(f"{_UNFINISHED}*") if not path.is_symlink())
-    return {f.name.removeprefix(_UNFINISHED): _size(list(f.glob("*/*"))) for f in folders}
+    return {f.name.removeprefix(_UNFINISHED): _size(list(f.glob("new/[!.]*"))) for f in folders}
 
 
 def work_folder(store: Path, name: str) -> Path:
