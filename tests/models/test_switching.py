@@ -60,9 +60,11 @@ def test_steering_errors_and_repeats_work_across_the_process_boundary(roomy):
     reply = roomy.reply(model=SMALL, tools=DEVICE_TOOLS)
     assert reply["choices"][0]["message"]["tool_calls"] and reply["timings"]["steered_n"] > 0
     assert error_of(roomy.chat("a1" * 2500, model=SMALL)) == (400, "context_length_exceeded")
-    roomy.sim.says("One.", "Two.")
-    replies = [roomy.chat(model=name, headers={}).json() for name in (SMALL, LARGE, SMALL)]
-    assert [r["choices"][0]["message"]["content"] for r in replies] == ["One.", "Two.", "One."]
+    heard = []
+    for name, said in [(SMALL, "One."), (LARGE, "Two."), (SMALL, "Three.")]:
+        roomy.sim.says(said)
+        heard.append(roomy.message("Again", model=name, headers={})["content"])
+    assert heard == ["One.", "Two.", "One."]
 
 
 def test_two_busy_clients_neither_starve_nor_switch_on_every_turn(tight):

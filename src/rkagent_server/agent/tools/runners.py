@@ -59,6 +59,7 @@ INTERPRETERS = (
         "node(js)?|bun|qjs|gjs|ts-node|tsx",
         script="-[epc]|--eval|--print",
         valued="-r|--require|--import|--loader",
+        flags=r"--(no|enable|trace)-[\w-]+",
         separate=True,
     ),
     Interpreter("php", script="-[rRfF]", valued="-[BEdcz]"),
