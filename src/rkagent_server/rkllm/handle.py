@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rkagent_server.rkllm.causes import context_limit, explain_failure, find_cause
+from rkagent_server.rkllm.causes import context_limit, explain_failure, find_cause, lacks_template
 from rkagent_server.rkllm.declarations import declarations_for
 from rkagent_server.rkllm.driver import driver_version, npu_failure, old_driver_warning
 from rkagent_server.rkllm.features import FEATURES
@@ -205,7 +205,8 @@ class Handle:
                 self.close()
             self._init(model)
         self.driver = driver_version(self.load_log)
-        cause = find_cause(self.load_log)
+        # Raw mode needs no template of the runtime's, so the lack of one rejects nothing yet.
+        cause = find_cause([line for line in self.load_log if not lacks_template([line])])
         rejected = cause is not None and cause.lasting  # init can return 0 even so
         if self._handle is None or rejected:
             with suppress(RunError):
