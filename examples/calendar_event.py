@@ -18,9 +18,14 @@ from rkagent_server.agent import tool
 MAX_LINE_BYTES = 75
 
 
-# It declares no risk, so each call needs confirmation.
+# It declares no risk, so each call needs confirmation. `said` has the agent work out the start
+# from the user's words, and drop a length that they did not give.
 @tool(
-    keywords=["calendar", "meeting", "appointment", "schedule", "remind", "日程", "会议", "提醒"],
+    keywords=[
+        *("calendar", "meeting", "appointment", "schedule", "remind", "event"),
+        *("日程", "会议", "开会", "个会", "有会", "约会", "提醒"),
+    ],
+    said={"start": "time", "minutes": "number"},
 )
 def add_event(
     title: Annotated[str, Field(min_length=1, max_length=200)],

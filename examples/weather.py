@@ -6,6 +6,7 @@ Set WEATHER_URL to use a server of your own with the same two routes.
 """
 
 import os
+from datetime import date
 from typing import Annotated, Any
 
 import httpx
@@ -30,23 +31,52 @@ SKIES = {
 
 
 # A read runs without asking. With `network`, it still asks once the model has seen a tool's
-# output, which could otherwise be carried away in `city`.
+# output, which could otherwise be carried away in `city`. `said` has the agent work out the day.
 @tool(
     risk="read",
     network=True,
     timeout=10,
-    keywords=["weather", "forecast", "rain", "snow", "umbrella", "天气", "下雨", "下雪", "气温"],
+    keywords=[
+        "weather",
+        "forecast",
+        "rain",
+        "snow",
+        "umbrella",
+        "天气",
+        "下雨",
+        "下雪",
+        "气温",
+        "伞",
+    ],
+    said={"day": "date"},
 )
-async def get_weather(city: Annotated[str, Field(min_length=1, max_length=80)]) -> str:
-    """Read the current weather in a city."""
+async def get_weather(
+    city: Annotated[str, Field(min_length=1, max_length=80)], day: date | None = None
+) -> str:
+    """Read the weather in a city, now or on a given day."""
     search = {"name": city, "count": 1, "language": "en" if city.isascii() else "zh"}
     if not (places := (await fetch(PLACES_URL, search)).get("results")):
         raise ToolError("not_found", "No such city. Try its English name.")
     place = places[0]
     where = {"latitude": place["latitude"], "longitude": place["longitude"]}
+    return f"{place['name']}: {await (forecast(where, day) if day else current(where))}"
+
+
+async def current(where: dict[str, Any]) -> str:
     now = (await fetch(FORECAST_URL, where | {"current": "temperature_2m,weather_code"}))["current"]
-    sky = SKIES[max(code for code in SKIES if code <= now["weather_code"])]
-    return f"{place['name']}: {now['temperature_2m']} °C, {sky}"
+    return f"{now['temperature_2m']} °C, {sky(now['weather_code'])}"
+
+
+async def forecast(where: dict[str, Any], day: date) -> str:
+    fields = ["temperature_2m_min", "temperature_2m_max", "weather_code"]
+    days = {"start_date": str(day), "end_date": str(day), "timezone": "auto"}
+    daily = (await fetch(FORECAST_URL, where | days | {"daily": ",".join(fields)}))["daily"]
+    low, high, code = (daily[field][0] for field in fields)
+    return f"{low} to {high} °C, {sky(code)}, on {day:%A %Y-%m-%d}"
+
+
+def sky(weather_code: int) -> str:
+    return SKIES[max(code for code in SKIES if code <= weather_code)]
 
 
 async def fetch(url: str, query: dict[str, Any]) -> Any:

@@ -44,7 +44,7 @@ def mixed_requests():
         yield "Turn Wi-Fi on", "done", call("wifi_toggle", enable=True), fine
         yield "Turn Bluetooth off", "declined", call("bluetooth_toggle", enable=False), fine
         yield "Humidity in the hall?", "done", call("humidity", room=f"hall {number}"), fine
-        yield "Battery level?", "limit", call("get_battery")
+        yield "Humidity in the loft?", "limit", call("humidity", room="loft")
         yield "Volume 900", "failed", calls(("set_volume", {"value": 900}), ("fly", {})), fine
         yield "Tell me a story", "stopped", [chunk({"content": "Once"}), HANG]
         yield "Hello", "unavailable", [chunk({"content": "Hel"}), DROP]

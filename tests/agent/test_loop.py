@@ -15,20 +15,23 @@ from rkagent_server.agent.tools.shell import shell_tool
 from tests.agent.harness import Rig, custom_tool, statuses
 from tests.agent.scripted import HANG, call, calls, chunk, offered, results, say
 
+TIDY = custom_tool("tidy", lambda: "moved a\nmoved b", risk="change")
+STOCK = custom_tool("stock", lambda: "76 jars", risk="read")
+
 
 def forever():
     return asyncio.Event().wait()
 
 
-def test_a_sentence_becomes_an_action_and_a_summary_with_no_tools(server):
-    server.script(call("set_brightness", value=150), say("好", "了"))
-    rig = Rig(server.url)
-    outcome = rig.ask("把亮度调到150")
-    assert (rig.device.brightness, outcome.ending, outcome.answer) == (150, "done", "好了")
-    assert "set_brightness" in offered(server.requests[0])
+def test_a_sentence_becomes_an_action_whose_long_result_is_explained_with_no_tools(server):
+    server.script(call("tidy"), say("好", "了"))
+    rig = Rig(server.url, TIDY)
+    outcome = rig.ask("tidy")
+    assert (outcome.ending, outcome.answer) == ("done", "好了")
+    assert offered(server.requests[0]) == ["tidy"]
     assert "tools" not in server.requests[1]
-    assert results(server.requests[1]) == ["Brightness is now 150"]
-    assert [e.text for e in rig.person.events if isinstance(e, Words)] == ["好", "了"]
+    assert results(server.requests[1]) == ["moved a\nmoved b"]
+    assert [e.text for e in rig.person.events if isinstance(e, Words)] == ["好了"]
     assert (outcome.tokens.prompt, outcome.tokens.cached, outcome.tokens.completion) == (
         200,
         120,
@@ -47,10 +50,10 @@ def test_the_date_follows_a_prefix_that_never_varies(server):
 
 
 def test_nothing_runs_in_the_summary_round(server):
-    server.script(call("set_volume", value=5), call("set_brightness", value=1))
-    rig = Rig(server.url)
-    outcome = rig.ask("Volume to 5")
-    assert rig.device == DemoDevice(volume=5)
+    server.script(call("tidy"), call("set_brightness", value=1))
+    rig = Rig(server.url, TIDY)
+    outcome = rig.ask("tidy")
+    assert rig.device == DemoDevice()
     assert (len(server.requests), outcome.reason) == (2, "calls_ignored")
 
 
@@ -97,7 +100,7 @@ def test_a_second_action_round_is_a_setting(server):
 def test_a_bad_call_changes_nothing_whatever_the_model_claims(server, tool, arguments, code):
     server.script(calls((tool, arguments)), say("Done!"))
     rig = Rig(server.url, agrees=True)
-    outcome = rig.ask("Change the brightness")
+    outcome = rig.ask("Change the brightness to 90")
     assert (rig.device, outcome.ending) == (DemoDevice(), "failed")
     assert results(server.requests[1])[0].startswith(f"error {code}: ")
 
@@ -128,7 +131,7 @@ def test_wifi_needs_a_yes(server, agrees, allow, wifi, asked):
     rig = Rig(server.url, agrees=agrees, allow=frozenset(allow))
     outcome = rig.ask("Turn Wi-Fi off")
     assert (rig.device.wifi, len(rig.person.asked)) == (wifi, asked)
-    assert (results(server.requests[1]) == ["declined by user"]) is wifi
+    assert (outcome.answer == "Wi-Fi is now off.") is not wifi
     assert outcome.ending == ("declined" if wifi else "done")
 
 
@@ -137,7 +140,7 @@ def test_a_change_after_a_result_needs_confirmation(server):
     rig = Rig(server.url)
     assert statuses(rig.ask("Turn the volume up")) == [
         ("get_volume", "ok"),
-        ("set_volume", "declined"),
+        ("volume_up", "declined"),
     ]
     assert rig.person.asked[0].after_output
 
@@ -159,7 +162,7 @@ def test_outside_text_needs_confirmation_for_as_long_as_it_is_remembered(server)
     for level in range(5):
         server.script(call("set_volume", value=level), say("OK"))
         allowed.append(rig.ask(f"Volume to {level}").ending == "done")
-        assert ("100!" in json.dumps(server.requests[-2])) is not allowed[-1]
+        assert ("100!" in json.dumps(server.requests[-1])) is not allowed[-1]
     assert allowed == [False, False, False, True, True]
 
 
@@ -169,7 +172,7 @@ def test_a_change_that_times_out_is_unknown_and_never_retried(server):
     server.script(call("slow"), say("Done!"))
     outcome = Rig(server.url, slow).ask("slow")
     assert (statuses(outcome), started, outcome.ending) == ([("slow", "unknown")], [1], "failed")
-    assert "outcome unknown" in results(server.requests[1])[0]
+    assert outcome.answer == "I can't tell whether that worked."
 
 
 @pytest.mark.parametrize(("failures", "status"), [(1, "ok"), (2, "failed")])
@@ -188,21 +191,21 @@ def test_a_read_is_retried_once(server, failures, status):
 
 def test_a_crash_reaches_the_model_as_a_code_and_a_hint(server):
     server.script(call("crash"), say("Sorry"))
-    Rig(server.url, custom_tool("crash", lambda: 1 / 0, risk="change")).ask("crash")
+    Rig(server.url, custom_tool("crash", lambda: 1 / 0, risk="read")).ask("crash")
     assert results(server.requests[1]) == ["error tool_error: ZeroDivisionError: division by zero"]
 
 
 @pytest.mark.parametrize(("repeats", "runs"), [(0, 1), (2, 3)])
 def test_a_model_that_loops_is_stopped(server, repeats, runs):
-    server.script(call("get_battery"))
-    outcome = Rig(server.url, max_repeats=repeats).ask("Battery?")
+    server.script(call("stock"))
+    outcome = Rig(server.url, STOCK, max_repeats=repeats).ask("stock")
     assert [status for _, status in statuses(outcome)] == ["ok"] * runs + ["refused"]
     assert (outcome.ending, outcome.reason) == ("limit", "repeated_call")
 
 
 def test_a_model_that_repeats_itself_may_still_answer(server):
-    server.script(lambda request: call("get_battery") if offered(request) else say("76%"))
-    outcome = Rig(server.url).ask("Battery?")
+    server.script(lambda request: call("stock") if offered(request) else say("76%"))
+    outcome = Rig(server.url, STOCK).ask("stock")
     assert (outcome.ending, outcome.answer) == ("done", "76%")
 
 
@@ -221,7 +224,7 @@ def test_steps_are_limited_across_rounds_and_within_one(server):
 )
 def test_a_stalled_model_is_left_and_what_was_done_is_kept(server, limit, reason):
     server.script(call("set_volume", value=5), [HANG])
-    outcome = Rig(server.url, **{limit: 1}).ask("Volume to 5")
+    outcome = Rig(server.url, **{limit: 1}).ask("Volume to 5, and tell me a joke")
     assert (outcome.ending, outcome.reason) == ("limit", reason)
     assert statuses(outcome) == [("set_volume", "ok")]
     assert server.abandoned.wait(30)
@@ -272,10 +275,10 @@ def test_old_turns_become_facts_with_no_model_call(server):
         server.script(call("set_volume", value=level), say(f"Answer {level}"))
         rig.ask(f"Volume to {level}")
     messages = server.requests[-1]["messages"]
-    assert len(server.requests) == 12
+    assert len(server.requests) == 6
     assert 'Asked "Volume to 1"; set_volume(value=1): Volume is now 1%' in messages[1]["content"]
     answers = [m["content"] for m in messages if m["role"] == "assistant" and m["content"]]
-    assert answers == ["Answer 2", "Answer 3", "Answer 4"]
+    assert answers == [f"The volume is now {level}%." for level in (2, 3, 4)]
 
 
 def test_only_the_last_three_results_stay_whole(server):
@@ -294,12 +297,12 @@ def test_only_the_last_three_results_stay_whole(server):
     ],
 )
 def test_a_reasoning_model_answers_from_a_fresh_prompt(server, thought):
-    rig = Rig(server.url)
+    rig = Rig(server.url, STOCK)
     rig.ask("Hello from before")
-    server.script(thought + call("get_battery"), thought + say("76%"))
-    assert rig.ask("Battery?").answer == "76%"
+    server.script(thought + call("stock"), thought + say("76%"))
+    assert rig.ask("stock").answer == "76%"
     _, user = server.requests[-1]["messages"]
-    assert "Battery is at 76%" in user["content"]
+    assert "76 jars" in user["content"]
     assert "before" not in user["content"]
     assert Waiting("thinking") in rig.person.events
     assert "secret" not in repr(rig.person.events) + rig.agent.recorder.export()
@@ -307,11 +310,11 @@ def test_a_reasoning_model_answers_from_a_fresh_prompt(server, thought):
 
 def test_a_model_that_answers_a_result_with_markup_gets_a_fresh_prompt(server):
     markup = [{"error": {"message": "only markup", "code": "invalid_model_output"}}]
-    server.script(call("set_volume", value=5), markup, say("It is 5."))
-    assert Rig(server.url).ask("Volume to 5").answer == "It is 5."
+    server.script(call("tidy"), markup, say("It is 5."))
+    assert Rig(server.url, TIDY).ask("tidy").answer == "It is 5."
     assert [m["role"] for m in server.requests[2]["messages"]] == ["system", "user"]
-    server.script(call("set_volume", value=5), markup)
-    assert Rig(server.url).ask("Volume to 5").reason == "calls_ignored"
+    server.script(call("tidy"), markup)
+    assert Rig(server.url, TIDY).ask("tidy").reason == "calls_ignored"
     assert len(server.requests) == 6
 
 

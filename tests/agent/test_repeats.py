@@ -66,6 +66,6 @@ def test_another_change_does_not_make_up_for_one_that_was_refused(server):
 @pytest.mark.parametrize("fresh", ["auto", "on", "off"])
 def test_a_call_in_the_summary_round_is_not_a_failure_of_the_server(server, fresh):
     server.script(call("set_volume", value=5), MARKUP)
-    outcome = Rig(server.url, fresh_answer=fresh).ask("Volume to 5")
+    outcome = Rig(server.url, fresh_answer=fresh).ask("Volume to 5, and tell me a joke")
     assert (outcome.ending, outcome.reason) == ("done", "calls_ignored")
     assert statuses(outcome) == [("set_volume", "ok")]

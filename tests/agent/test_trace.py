@@ -18,7 +18,7 @@ def shape(step):
 def recorded(server, tmp_path):
     server.script(call("set_brightness", value=150), say("好\u2028了"))
     rig = Rig(server.url, trace=tmp_path / "run.jsonl")
-    return rig, rig.ask("把亮度调到150"), tmp_path / "run.jsonl"
+    return rig, rig.ask("把亮度调到150，再讲个笑话"), tmp_path / "run.jsonl"
 
 
 def test_a_trace_reads_back_as_the_run_that_it_records(recorded):

@@ -9,11 +9,12 @@ from tests.support.simulator import PER_DELIVERED, PER_PREFILLED, Simulator
 
 
 def test_a_sentence_reaches_the_device_through_the_daemon(served):
-    served.sim.says(tagged("set_brightness", value=150), "好了")
+    served.sim.says(tagged("set_brightness", value=150))
     rig = Rig(f"{served.url}/v1")
     outcome = rig.ask("请把亮度调到150")
-    assert (rig.device.brightness, outcome.ending, outcome.answer) == (150, "done", "好了")
-    assert "Brightness is now 150" in served.sim.runs()[-1]["prompt"]
+    assert (rig.device.brightness, outcome.ending) == (150, "done")
+    assert outcome.answer == "亮度已调到 150（59%）。"
+    assert any("请把亮度调到150" in run["prompt"] for run in served.sim.runs())
     assert outcome.tokens.prompt > outcome.tokens.completion > 0
 
 

@@ -68,12 +68,19 @@ class Words:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """The host's own answer, where `Words` are the model's."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Running:
     tool: str
     arguments: Json
 
 
-Event = Waiting | Words | Running | Action | Outcome
+Event = Waiting | Words | Answer | Running | Action | Outcome
 
 
 @dataclass(frozen=True)

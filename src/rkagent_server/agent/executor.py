@@ -4,11 +4,14 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from rkagent_server.agent.answers import Done
 from rkagent_server.agent.events import Action, Confirmation, Event, Running, Status
 from rkagent_server.agent.gate import Gate
 from rkagent_server.agent.text import shorten
 from rkagent_server.agent.tools.process import OUTPUT_LIMIT
 from rkagent_server.agent.tools.registry import CutShort, Entry, Risk, ToolError
+from rkagent_server.agent.tools.results import Result
+from rkagent_server.agent.understanding.support import Support
 from rkagent_server.values.conversation import Json, ToolCall
 from rkagent_server.values.text import well_formed
 
@@ -22,10 +25,13 @@ class Executor:
         gate: Gate,
         show: Callable[[Event], None],
         confirm: Callable[[Confirmation], Awaitable[bool]],
+        support: Support | None = None,
     ) -> None:
         self._gate = gate
         self._show = show
         self._confirm = confirm
+        self._support = support
+        self.done: list[Done] = []
         self.changes: list[Action] = []  # calls that were more than a read, whether or not they ran
 
     async def execute(self, call: ToolCall, *, after_output: bool) -> None:
@@ -33,7 +39,9 @@ class Executor:
         started = time.monotonic()
         risk: Risk = "read"
 
-        def finish(status: Status, output: str, code: str = "") -> None:
+        def finish(status: Status, result: str | Result, code: str = "") -> None:
+            facts = result if isinstance(result, Result) else None
+            output = result.text if isinstance(result, Result) else result
             if status in ("failed", "refused"):
                 output += self._gate.advice_after_failure(call.name)
             seconds = round(time.monotonic() - started, 3)
@@ -42,12 +50,18 @@ class Executor:
                 self.changes.append(action)
                 if status in ("ok", "unknown"):
                     self._gate.note_change(valid, certain=status == "ok")
+            if status != "refused":
+                part = self._support.note_served() if self._support else None
+                self.done.append(Done(action, entry, risk != "read", facts, part))
             self._show(action)
 
+        call, objection = await self._supported(call)
         try:
             valid = self._gate.validate(call)
             entry, risk = valid.entry, valid.risk
             self._gate.admit(valid)
+            if objection:  # last, since what is wrong with a call's form tells the model more
+                raise objection
         except ToolError as error:
             return finish("refused", error.hint, error.code)
 
@@ -75,8 +89,17 @@ class Executor:
             return finish("failed", error.hint, error.code)
         return finish("ok", output)
 
+    async def _supported(self, call: ToolCall) -> tuple[ToolCall, ToolError | None]:
+        """The call as the user's words have it, or as it came with the objection to it."""
+        if self._support is None or (entry := self._gate.offered(call)) is None:
+            return call, None
+        try:
+            return await self._support.check(entry, call), None
+        except ToolError as objection:
+            return call, objection
 
-async def _attempt(entry: Entry, arguments: Json, retries: int) -> str:
+
+async def _attempt(entry: Entry, arguments: Json, retries: int) -> str | Result:
     for _ in range(retries):
         try:
             return await _run_once(entry, arguments)
@@ -86,7 +109,7 @@ async def _attempt(entry: Entry, arguments: Json, retries: int) -> str:
     return await _run_once(entry, arguments)
 
 
-async def _run_once(entry: Entry, arguments: Json) -> str:
+async def _run_once(entry: Entry, arguments: Json) -> str | Result:
     try:
         async with asyncio.timeout(entry.timeout):
             return await entry.function(arguments)

@@ -33,6 +33,10 @@ class Gate:
         self._seen: Counter[tuple[str, str]] = Counter()  # since the state last changed
         self.runs: Counter[str] = Counter()
 
+    def offered(self, call: ToolCall) -> Entry | None:
+        """The call's tool, if it is on offer and the arguments could be read."""
+        return None if UNPARSED in call.arguments else self._offered.get(call.name)
+
     def validate(self, call: ToolCall) -> ValidCall:
         """What a call would do. One that no tool can take is a ToolError."""
         try:

@@ -17,6 +17,7 @@ MAX_FACTS = 10
 @dataclass
 class Turn:
     question: str
+    hint: str = ""  # what the host made of it, for the model
     rounds: list[list[Action]] = field(default_factory=list)
     answer: str = ""
 

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -13,6 +13,7 @@ from rkagent_server.agent.memory import SHORT_RESULT, WHOLE_RESULTS, Memory, Tur
 from rkagent_server.agent.text import shorten
 from rkagent_server.agent.tools.by_name import call_label, traits_of
 from rkagent_server.agent.tools.registry import Entry
+from rkagent_server.agent.understanding.plan import Part
 from rkagent_server.values.conversation import Json, Message, ToolCall
 
 # The daemon caches the system message with the tools, so nothing that varies belongs in these.
@@ -37,6 +38,20 @@ _TOKENS_PER_MESSAGE = 8
 def tool_definition(entry: Entry) -> Json:
     function = {"name": entry.name, "description": entry.description}
     return {"type": "function", "function": function | {"parameters": entry.parameters}}
+
+
+def hint(parts: Sequence[Part]) -> str:
+    """The host's reading, for a line above the user's words. It spares most second tries."""
+    calls = [call_label(part.wanted.name, part.wanted.arguments) for part in parts if part.wanted]
+    return f"(This may call for {' and '.join(calls)}.)\n" if calls else ""
+
+
+def restated(part: Part, registry: Mapping[str, Entry]) -> str:
+    """A part of a request by itself. A wish is put in the words of its tool's description."""
+    if part.wanted is None:
+        return part.clause.text
+    values = (f"{k} {json.dumps(v, ensure_ascii=False)}" for k, v in part.wanted.arguments.items())
+    return ", ".join((registry[part.wanted.name].description, *values))
 
 
 def estimate_tokens(text: str) -> int:
@@ -102,7 +117,7 @@ def _render(turns: Sequence[Turn], facts: Sequence[str], length: float) -> list[
     numbers = itertools.count()
     messages = []
     for turn in turns:
-        messages.append(Message("user", turn.question))
+        messages.append(Message("user", turn.hint + turn.question))
         for actions in filter(None, turn.rounds):
             calls, results = [], []
             for action, number in zip(actions, numbers, strict=False):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from rkagent_server.agent.events import Action, Ending
 from rkagent_server.agent.gate import REPEATED
 from rkagent_server.agent.memory import Turn
-from rkagent_server.agent.model import Reply
 from rkagent_server.agent.tools.registry import Entry
+from rkagent_server.agent.understanding.plan import Plan
+from rkagent_server.agent.understanding.support import UNSUPPORTED
 
 Verdict = tuple[Ending, str, str]  # with a reason and a message
 
@@ -15,12 +16,15 @@ Verdict = tuple[Ending, str, str]  # with a reason and a message
 @dataclass(frozen=True)
 class Evidence:
     turn: Turn
-    reply: Reply  # the model's last
+    plan: Plan
     changes: Sequence[Action]
     registry: Mapping[str, Entry]
 
-    def verdict(self, max_tokens: int, had_tools: bool, dropped_calls: bool) -> Verdict:
-        actions, answered = self.turn.actions, bool(self.reply.text.strip())
+    def verdict(
+        self, host_spoke: bool, model_spoke: bool, cut_at: int | None, dropped_calls: bool
+    ) -> Verdict:
+        """`cut_at` is the limit of tokens, if the model's words ran into it."""
+        actions, answered = self.turn.actions, host_spoke or model_spoke
         repeats = [action for action in actions if action.code == REPEATED]
         if repeats and not answered:
             return "limit", REPEATED, "The model kept repeating a call."
@@ -35,11 +39,13 @@ class Evidence:
             return "limit", REPEATED, "A repeated action was refused, and did not run again."
         if not answered and not actions:
             return "failed", "no_answer", "The model gave no answer."
-        if self.reply.finish == "length":
-            return "limit", "length", f"The answer was cut at {max_tokens} tokens."
-        if self.reply.calls or dropped_calls:
+        if cut_at:
+            return "limit", "length", f"The answer was cut at {cut_at} tokens."
+        if dropped_calls:
             return "done", "calls_ignored", "The model's further calls were not run."
-        if had_tools and not actions:
+        if actions and any(part.wish for part in self.plan.owed):
+            return "failed", "incomplete", "A part of the request was not carried out."
+        if (self.plan.tools or host_spoke) and not actions:
             return "done", "no_action", "No tool ran: nothing was read or changed."
         return "done", "", ""
 
@@ -55,8 +61,11 @@ class Evidence:
         """Whether a success in a later round does what a failed call was for."""
         if not self._meant_a_change(failure):
             return True
-        same_purpose = success.tool == failure.tool or failure.code == "unknown_tool"
-        return same_purpose and success in self.changes
+        same_purpose = success.tool == failure.tool or failure.code in ("unknown_tool", UNSUPPORTED)
+        only_asked = bool(self.plan.parts) and all(
+            part.wish and part.wish.act == "read" for part in self.plan.parts
+        )
+        return same_purpose and (success in self.changes or only_asked)
 
     def _meant_a_change(self, action: Action) -> bool:
         entry = self.registry.get(action.tool)

@@ -45,7 +45,7 @@ def _run(name: str, args: argparse.Namespace) -> int:
     try:
         from rkagent_server.agent.frontends import commands
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != "rich":
+        if (error.name or "").partition(".")[0] not in ("rich", "unicode_rbnf"):
             raise
         return _fail(f'{name} needs the "agent" extra: in the checkout, run pip install ".[agent]"')
     for stream, errors in ((sys.stdin, "replace"), (sys.stdout, "backslashreplace")):

@@ -75,10 +75,10 @@ def test_ask_shows_the_action_the_answer_and_the_cost_and_writes_nothing(server,
         "thinking…",
         "✓ set_brightness(value=150)",
         "    Brightness is now 150",
-        "│ 好了",
+        "亮度已调到 150（59%）。",
     ]
     assert "simulated" in label
-    assert cost.startswith("200 prompt (120 cached) + 14 reply tokens, ")
+    assert cost.startswith("100 prompt (60 cached) + 7 reply tokens, ")
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
     assert server.headers["Authorization"] == "Bearer k"
 
@@ -99,13 +99,15 @@ def test_json_and_the_exit_code_tell_what_happened(server, ask, reply, flags, co
     outcome = json.loads(out)
     assert (status, outcome["version"], outcome["ending"]) == (code, 1, ending)
     assert list(outcome)[1:] == [
-        *("question", "ending", "reason", "message", "answer", "actions", "tokens", "seconds")
+        *("question", "ending", "reason", "message", "answer", "actions", "tokens", "seconds"),
+        "device",
     ]
 
 
 def test_a_limit_ends_with_what_was_done(server, ask):
     server.script(call("go_home"))
-    assert "more than 2 steps.\nDone so far: go_home()." in ask("--max-steps", 2, "Go home")[1]
+    out = ask("--max-steps", 2, "Go home and go back")[1]
+    assert "more than 2 steps.\nDone so far: go_home()." in out
 
 
 def test_a_models_text_cannot_drive_the_terminal_or_forge_a_result(server, ask):
@@ -159,7 +161,7 @@ def test_linux_is_driven_from_the_command_line(server, ask, tmp_path, monkeypatc
         monkeypatch.delenv(name, raising=False)
     server.script(call("set_brightness", value=150), say("OK"))
     ask("--device", "auto", "--host-root", tmp_path, "Brightness to 150")
-    assert offered(server.requests[0]) == ["set_brightness"]
+    assert offered(server.requests[0]) == ["set_brightness", "brightness_up", "brightness_down"]
     assert (panel / "brightness").read_text() == "300\n"
 
 
@@ -178,7 +180,7 @@ def test_a_signal_stops_a_confirmed_command(server, tmp_path, number):
 
 def test_chat_confirms_survives_ctrl_c_remembers_and_exports(server, tmp_path):
     wifi = call("wifi_toggle", enable=False)
-    server.script(wifi, say("Left on."), [chunk({"content": "Once"}), HANG], say("Bye."))
+    server.script(wifi, [chunk({"content": "Once"}), HANG], say("Bye."))
     with Tty("chat", "--device", "demo", "--base-url", server.url) as tty:
         tty.expect("> ")
         tty.type("Wi-Fi off\ny\n")  # typed ahead, so it is no answer
@@ -220,7 +222,7 @@ def test_replay_shows_a_run_with_no_model_and_no_side_effects(server, ask, tmp_p
     (tmp_path / "mark").unlink()
     assert main(["replay", str(tmp_path / "trace")]) == 0
     assert capsys.readouterr().out.splitlines()[1:] == ["> mark it", *live.splitlines()[1:]]
-    assert (len(server.requests), (tmp_path / "mark").exists()) == (2, False)
+    assert (len(server.requests), (tmp_path / "mark").exists()) == (1, False)
     main(["replay", "--json", str(DATA / "trace_v1.jsonl")])
     assert json.loads(capsys.readouterr().out)["answer"] == "好了"
 

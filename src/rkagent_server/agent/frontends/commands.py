@@ -18,6 +18,7 @@ from rkagent_server.agent.frontends.patrol import Reading, investigate, take_rea
 from rkagent_server.agent.frontends.terminal import Terminal
 from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.settings import Thresholds
+from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.values.conversation import Json
 
 EXIT_CODES = {"done": 0, "failed": 1, "unavailable": 3, "declined": 4, "limit": 5, "stopped": 130}
@@ -38,6 +39,8 @@ def ask(args: argparse.Namespace) -> int:
         agent, demo = runner.run(wiring.device_agent(args))
         if demo:
             front.note(_DEMO)
+        if isinstance(front, _JsonFrontend):
+            front.demo = demo
         return EXIT_CODES[runner.run(_until_signalled(agent.ask(question, front))).ending]
 
 
@@ -97,11 +100,13 @@ class _JsonFrontend(Terminal):
     def __init__(self) -> None:
         super().__init__(stderr=True)
         self._output = sys.stdout
+        self.demo: DemoDevice | None = None
 
     def show(self, event: Event) -> None:
         super().show(event)
         if isinstance(event, Outcome):
-            print(_json_line(asdict(event)), file=self._output, flush=True)
+            device = {"device": self.demo.state()} if self.demo else {}
+            print(_json_line(asdict(event) | device), file=self._output, flush=True)
 
 
 def _json_line(value: Json) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rkagent_server.agent.events import Action, Event, Outcome, Waiting, Words
+from rkagent_server.agent.events import Action, Answer, Event, Outcome, Waiting, Words
 from rkagent_server.agent.trace import VERSION
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.textfiles import read_text
@@ -72,9 +72,21 @@ def _add_step(runs: dict[str, RecordedRun], step: Any) -> None:
         fields = {**step["input"], **step["output"], "seconds": step["seconds"]}
         run.events.append(_ACTION.validate_python(fields))
     elif step["kind"] == "end":
-        run.events.append(_outcome(run, step))
+        outcome = _outcome(run, step)
+        run.events = _with_the_hosts_answer(run.events, outcome.answer)
+        run.events.append(outcome)
     else:
         raise ValueError(f"unknown kind of step {step['kind']!r}")
+
+
+def _with_the_hosts_answer(events: list[Event], answer: str) -> list[Event]:
+    """An answer ends in those of the model's words that could stand. The rest is the host's."""
+    spoken = [event.text.strip() for event in events if isinstance(event, Words)]
+    words = max(filter(answer.endswith, spoken), key=len, default="")
+    if not (ours := answer.removesuffix(words).strip()):
+        return events
+    others = [event for event in events if not isinstance(event, Words)]
+    return [*others, Answer(ours), *([Words(words)] if words else [])]
 
 
 def _outcome(run: RecordedRun, step: Json) -> Outcome:

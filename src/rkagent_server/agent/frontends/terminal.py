@@ -11,6 +11,7 @@ from rich.text import Text
 
 from rkagent_server.agent.events import (
     Action,
+    Answer,
     Confirmation,
     Event,
     Outcome,
@@ -64,6 +65,8 @@ class Terminal:
                     self._spin(call_label(tool, arguments))
             case Words(text):
                 self._stream(prose(text))
+            case Answer(text):
+                self.note(text, "")
             case Action():
                 self._action(event)
             case Outcome():

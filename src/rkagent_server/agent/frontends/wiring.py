@@ -12,10 +12,11 @@ from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools.android import AndroidDevice
 from rkagent_server.agent.tools.demo import DemoDevice
-from rkagent_server.agent.tools.device import TOOL_NAMES, Ability, device_tools
+from rkagent_server.agent.tools.device import TOOL_NAMES, device_tools
 from rkagent_server.agent.tools.linux import LinuxDevice
 from rkagent_server.agent.tools.process import session_environment
 from rkagent_server.agent.tools.registry import Entry, build_registry
+from rkagent_server.agent.tools.results import Ability
 from rkagent_server.agent.tools.shell import shell_tool
 from rkagent_server.agent.trace import Recorder
 from rkagent_server.values.textfiles import read_text

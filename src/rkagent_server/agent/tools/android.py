@@ -3,12 +3,13 @@
 import asyncio
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from rkagent_server.agent.tools import process
+from rkagent_server.agent.tools import process, results
 from rkagent_server.agent.tools.apps import find_app
-from rkagent_server.agent.tools.device import TOOL_NAMES, Ability, switched
+from rkagent_server.agent.tools.device import abilities_of
 from rkagent_server.agent.tools.registry import ToolError
+from rkagent_server.agent.tools.results import Ability, Result
 
 _PACKAGE = r"[A-Za-z]\w*(?:\.[A-Za-z]\w*)+"
 _COMPONENT = re.compile(rf"^\s*(({_PACKAGE})/[\w.$]+)\s*$", re.MULTILINE | re.ASCII)
@@ -38,76 +39,91 @@ class AndroidDevice:
         present = {
             "wifi_toggle": "feature:android.hardware.wifi" in features,
             "bluetooth_toggle": "feature:android.hardware.bluetooth" in features,
+            "get_wifi": "feature:android.hardware.wifi" in features,
+            "get_bluetooth": "feature:android.hardware.bluetooth" in features,
             "set_volume": "feature:android.hardware.audio.output" in features,
             "get_volume": "feature:android.hardware.audio.output" in features,
             "get_battery": has_battery,
         }
-        return {name: getattr(self, name) for name in TOOL_NAMES if present.get(name, True)}
+        return {name: each for name, each in abilities_of(self).items() if present.get(name, True)}
 
-    async def set_brightness(self, value: int) -> str:
+    async def set_brightness(self, value: int) -> Result:
         # Automatic brightness would undo the change at once.
         await self._run("settings", "put", "system", "screen_brightness_mode", "0")
         await self._run("settings", "put", "system", "screen_brightness", str(value))
-        return f"Brightness is now {value}"
+        return results.brightness_set(value)
 
-    async def set_volume(self, value: int) -> str:
+    async def set_volume(self, value: int) -> Result:
         _, low, high = await self._volume()
         index = max(round(value * high / 100), low, 1 if value else 0)
         await self._run(*_MUSIC_VOLUME, "--set", str(index))
-        return f"Volume is now {round(index * 100 / high)}% (step {index} of {high})"
+        return results.volume_set(round(index * 100 / high), f" (step {index} of {high})")
 
-    async def get_volume(self) -> str:
+    async def get_volume(self) -> Result:
         index, _, high = await self._volume()
-        return f"Volume is {round(index * 100 / high)}%"
+        return results.volume_is(round(index * 100 / high))
 
-    async def get_battery(self) -> str:
+    async def get_brightness(self) -> Result:
+        return results.brightness_is(await self._setting("system", "screen_brightness"))
+
+    async def get_wifi(self) -> Result:
+        # 2 is on in spite of airplane mode, and 3 is off because of it.
+        return results.radio_is("Wi-Fi", await self._setting("global", "wifi_on") in (1, 2))
+
+    async def get_bluetooth(self) -> Result:
+        # 2 is off until airplane mode ends.
+        return results.radio_is("Bluetooth", await self._setting("global", "bluetooth_on") == 1)
+
+    async def get_battery(self) -> Result:
         report = await self._run("dumpsys", "battery")
         values = dict(re.findall(r"^\s*(level|scale|status): (\d+)", report, re.MULTILINE))
         if "level" not in values:
             raise ToolError("unreadable", "The device reported no battery level.")
         percent = round(100 * int(values["level"]) / int(values.get("scale", 100)))
-        return f"Battery is at {percent}%{', charging' if values.get('status') == '2' else ''}"
+        return results.battery_is(percent, charging=values.get("status") == "2")
 
-    async def wifi_toggle(self, enable: bool) -> str:
+    async def wifi_toggle(self, enable: bool) -> Result:
         await self._run("svc", "wifi", "enable" if enable else "disable")
-        return switched("Wi-Fi", enable)
+        return results.switched("Wi-Fi", enable)
 
-    async def bluetooth_toggle(self, enable: bool) -> str:
+    async def bluetooth_toggle(self, enable: bool) -> Result:
         await self._run("svc", "bluetooth", "enable" if enable else "disable")
-        return switched("Bluetooth", enable)
+        return results.switched("Bluetooth", enable)
 
-    async def go_home(self) -> str:
+    async def go_home(self) -> Result:
         await self._run("input", "keyevent", "KEYCODE_HOME")
-        return "Pressed Home"
+        return Result("Pressed Home", "home")
 
-    async def go_back(self) -> str:
+    async def go_back(self) -> Result:
         await self._run("input", "keyevent", "KEYCODE_BACK")
-        return "Pressed Back"
+        return Result("Pressed Back", "back")
 
-    async def open_settings(self) -> str:
+    async def open_settings(self) -> Result:
         await self._run("am", "start", "-a", "android.settings.SETTINGS")
-        return "Opened settings"
+        return results.opened("settings")
 
-    async def open_app(self, package: str) -> str:
+    async def open_app(self, package: str) -> Result:
         if not re.fullmatch(_PACKAGE, package, re.ASCII):
             raise ToolError("invalid_arguments", "That is not a package name.")
         return await self._start(package, await self._launchers())
 
-    async def open_app_by_name(self, name: str) -> str:
-        """Android's shell cannot read an app's label, so its package has to stand in."""
+    async def open_app_by_name(self, name: str) -> Result:
         launchers = await self._launchers()
-        names = {
-            package: {part.rstrip("0123456789") for part in package.split(".")[1:]} - _COMMON_PARTS
-            | {package.rpartition(".")[2]}
-            for package in launchers
-        }
-        return await self._start(find_app(name, names), launchers)
+        return await self._start(find_app(name, _names(launchers)), launchers)
 
-    async def _start(self, package: str, launchers: Mapping[str, str]) -> str:
+    async def look_up_app(self, name: str) -> Result:
+        return results.installed(find_app(name, _names(await self._launchers())))
+
+    async def _setting(self, table: str, name: str) -> int:
+        if not (value := (await self._run("settings", "get", table, name)).strip()).isdigit():
+            raise ToolError("unreadable", f"The device reported no {name}.")
+        return int(value)
+
+    async def _start(self, package: str, launchers: Mapping[str, str]) -> Result:
         if package not in launchers:
             raise ToolError("not_found", "No installed app has that package name.")
         await self._run("am", "start", *_LAUNCHER, "-n", launchers[package])
-        return f"Opened {package}"
+        return results.opened(package)
 
     async def _launchers(self) -> dict[str, str]:
         listing = await self._run("cmd", "package", "query-activities", "--brief", *_LAUNCHER)
@@ -135,3 +151,12 @@ class AndroidDevice:
         if failure := _FAILURE.search(finished.output):
             raise ToolError("android_error", failure[0].strip())
         return finished.text()
+
+
+def _names(packages: Iterable[str]) -> dict[str, set[str]]:
+    """Android's shell cannot read an app's label, so its package has to stand in."""
+    return {
+        package: {part.rstrip("0123456789") for part in package.split(".")[1:]} - _COMMON_PARTS
+        | {package.rpartition(".")[2]}
+        for package in packages
+    }

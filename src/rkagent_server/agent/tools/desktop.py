@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from rkagent_server.agent.tools import process
+from rkagent_server.agent.tools import process, results
 from rkagent_server.agent.tools.apps import find_app
-from rkagent_server.agent.tools.device import Ability
 from rkagent_server.agent.tools.registry import ToolError
+from rkagent_server.agent.tools.results import Ability, Result
 
 _SETTINGS_APPS = (
     "org.gnome.Settings",
@@ -34,11 +34,12 @@ class Desktop:
         found: dict[str, Ability] = {}
         if apps:
             found |= {"open_app": self.open_app, "open_app_by_name": self.open_app_by_name}
+            found["look_up_app"] = self.look_up_app
         if any(app in apps for app in _SETTINGS_APPS):
             found["open_settings"] = self.open_settings
         return found
 
-    async def open_app(self, package: str) -> str:
+    async def open_app(self, package: str) -> Result:
         """The id of a desktop entry, such as org.gnome.Calculator, stands for the package."""
         if (fields := self._apps().get(package)) is None:
             raise ToolError("not_found", "No installed app has that id.")
@@ -47,17 +48,20 @@ class Desktop:
             name, self._environment.get("PATH"), "The app's program is missing."
         )
         await process.launch([program, *arguments], self._environment)
-        return f"Opened {package}"
+        return results.opened(package)
 
-    async def open_app_by_name(self, name: str) -> str:
+    async def open_app_by_name(self, name: str) -> Result:
+        return await self.open_app((await self.look_up_app(name)).name)
+
+    async def look_up_app(self, name: str) -> Result:
         names = {
             app: [value for key, value in fields.items() if re.match(r"(Generic)?Name\b", key)]
             for app, fields in self._apps().items()
             if fields.get("NoDisplay") != "true"
         }
-        return await self.open_app(find_app(name, names))
+        return results.installed(find_app(name, names))
 
-    async def open_settings(self) -> str:
+    async def open_settings(self) -> Result:
         apps = self._apps()
         return await self.open_app(next((app for app in _SETTINGS_APPS if app in apps), ""))
 

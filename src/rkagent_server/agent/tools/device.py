@@ -1,15 +1,16 @@
-"""The eleven device tools as the model sees them. A device supplies those that it can do."""
+"""The device tools as the model sees them. A device supplies those that it can do."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, object_schema
-from rkagent_server.agent.understanding.vocabulary import DEVICE_KEYWORDS
+from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, Traits, object_schema
+from rkagent_server.agent.tools.results import Ability
+from rkagent_server.agent.tools.steps import with_steps
 from rkagent_server.values.conversation import Json
 
 DEVICE = "device"
 PACKAGES = "packages"  # apart, because a model that sees open_app guesses package names
-Ability = Callable[..., Awaitable[str]]
+_SLOW = 8.0  # Android's `am` and `svc` may start a virtual machine first
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class _Definition:
     risk: Risk
     properties: Json = field(default_factory=dict)
     timeout: float = DEFAULT_TIMEOUT
+    is_step: bool = False
 
 
 def _level(low: int, high: int, description: str) -> Json:
@@ -29,8 +31,12 @@ def _text(name: str, description: str) -> Json:
     return {name: {"type": "string", "description": description}}
 
 
+def _step(description: str, most: int) -> _Definition:
+    by = {"by": {"type": "integer", "minimum": 0, "maximum": most}}
+    return _Definition(description, "change", by, _SLOW, is_step=True)
+
+
 _SWITCH = {"enable": {"type": "boolean", "description": "true for on, false for off"}}
-_SLOW = 8.0  # Android's `am` and `svc` may start a virtual machine first
 _DEFINITIONS = {
     "open_app": _Definition(
         "Launch an installed app given its Android package name",
@@ -57,28 +63,43 @@ _DEFINITIONS = {
         _text("name", "The app's name as the user said it"),
         _SLOW,
     ),
+    "volume_up": _step("Make the sound louder", 100),
+    "volume_down": _step("Make the sound quieter", 100),
+    "mute": _Definition("Silence the sound", "change", timeout=_SLOW),
+    "unmute": _Definition("Bring the sound back", "change", timeout=_SLOW),
+    "brightness_up": _step("Make the screen brighter", 255),
+    "brightness_down": _step("Make the screen dimmer", 255),
+    "get_brightness": _Definition("Read the screen brightness", "read"),
+    "get_wifi": _Definition("Read whether Wi-Fi is on", "read"),
+    "get_bluetooth": _Definition("Read whether Bluetooth is on", "read"),
 }
 TOOL_NAMES = tuple(_DEFINITIONS)
+_LOOK_UP = "look_up_app"  # an ability that is no tool: only the host uses it
+
+
+def abilities_of(device: object) -> dict[str, Ability]:
+    """A device's methods that are named after tools."""
+    names = (*TOOL_NAMES, _LOOK_UP)
+    return {name: getattr(device, name) for name in names if hasattr(device, name)}
 
 
 def device_tools(abilities: Mapping[str, Ability]) -> list[Entry]:
-    return [_entry(name, abilities[name]) for name in _DEFINITIONS if name in abilities]
+    abilities = with_steps(abilities)
+    return [_entry(name, abilities) for name in _DEFINITIONS if name in abilities]
 
 
-def _entry(name: str, ability: Ability) -> Entry:
-    definition = _DEFINITIONS[name]
+def _entry(name: str, abilities: Mapping[str, Ability]) -> Entry:
+    definition, ability = _DEFINITIONS[name], abilities[name]
+    optional: Json = {"required": []} if definition.is_step else {}
     return Entry(
         name,
         definition.description,
-        object_schema(**definition.properties),
+        object_schema(**definition.properties) | optional,
         lambda arguments: ability(**arguments),
         risk=definition.risk,
-        keywords=DEVICE_KEYWORDS[name],
         timeout=definition.timeout,
         group=PACKAGES if name == "open_app" else DEVICE,
         own_words=True,
+        look_up=abilities.get(_LOOK_UP) if name == "open_app_by_name" else None,
+        traits=Traits(cumulative=definition.is_step),
     )
-
-
-def switched(radio: str, enable: bool) -> str:
-    return f"{radio} is now {'on' if enable else 'off'}"

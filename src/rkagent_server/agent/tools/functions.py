@@ -11,7 +11,7 @@ import time
 import traceback
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from rkagent_server.agent.tools.descendants import Descendants
-from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, ToolError
+from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, Said, ToolError
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.textfiles import decode_text
 
@@ -40,6 +40,7 @@ def tool(
     timeout: float = ...,
     retries: int = ...,
     network: bool = ...,
+    said: Mapping[str, Said] | None = ...,
 ) -> Callable[[Function], Function]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -50,6 +51,7 @@ def tool(
     timeout: float = DEFAULT_TIMEOUT,
     retries: int = 1,
     network: bool = False,
+    said: Mapping[str, Said] | None = None,
 ) -> Any:
     """Make a function a tool. Its docstring and its annotations are what the model sees."""
 
@@ -57,6 +59,8 @@ def tool(
         try:
             if isinstance(keywords, str):
                 raise ValueError("keywords is a list of words, not one string")
+            if not isinstance(said, Mapping | None):
+                raise ValueError("said is a dict from a parameter's name to its kind")
             wrapper = _Wrapper(function, risk)
             entry = Entry(
                 function.__name__,
@@ -68,6 +72,7 @@ def tool(
                 timeout=timeout,
                 retries=retries,
                 network=network,
+                said=said,
                 assess=wrapper.assess,
                 with_defaults=wrapper.with_defaults,
             )

@@ -3,14 +3,16 @@
 import json
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from rkagent_server.agent.tools.results import Ability, Result
 from rkagent_server.schemas.schema import Schema
 from rkagent_server.values.conversation import Json
 
 Risk = Literal["read", "change", "confirm"]
+Said = Literal["text", "number", "switch", "date", "time"]
 DEFAULT_TIMEOUT = 3.0
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -57,7 +59,7 @@ class Entry:
     name: str
     description: str
     parameters: Json
-    function: Callable[[Json], Awaitable[str]]
+    function: Callable[[Json], Awaitable[str | Result]]
     risk: Risk = "confirm"
     keywords: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
@@ -67,6 +69,8 @@ class Entry:
     own_words: bool = False  # its results are written by us, and quote no outside text
     assess: Callable[[Json], Risk] | None = None  # the risk of one call; may raise ToolError
     with_defaults: Callable[[Json], Json] = dict  # valid arguments, and those they leave out
+    said: Mapping[str, Said] | None = None  # the parameters that the user's words must give
+    look_up: Ability | None = None  # finds by `name` what it would open, and opens nothing
     traits: Traits = field(default_factory=Traits)
     _schema: Schema = field(init=False, repr=False)
 
@@ -83,6 +87,11 @@ class Entry:
             raise ValueError("retries cannot be negative")
         if self.parameters.get("type") != "object":
             raise ValueError('parameters must be a JSON Schema of type "object"')
+        for name, kind in (self.said or {}).items():
+            if name not in self.parameters.get("properties", {}):
+                raise ValueError(f"said names {name}, which is not a parameter")
+            if kind not in get_args(Said):
+                raise ValueError(f"said.{name} is {kind!r}, not one of {', '.join(get_args(Said))}")
         self._schema = Schema({"additionalProperties": False, **self.parameters})
 
     def risk_of(self, arguments: Json) -> Risk:

@@ -6,7 +6,6 @@ import re
 from rkagent_server.agent.tools import process, readonly
 from rkagent_server.agent.tools.registry import Entry, Risk, ToolError, Traits, object_schema
 from rkagent_server.agent.tools.tables import label_columns
-from rkagent_server.agent.understanding.vocabulary import MACHINE_KEYWORDS
 from rkagent_server.values.conversation import Json
 
 NAME = "shell"
@@ -87,7 +86,6 @@ def shell_tool(
         run,
         risk="read",
         assess=assess,
-        keywords=MACHINE_KEYWORDS,
         timeout=seconds + 2,  # its own limit comes first, and keeps the output so far
         retries=0,
         group=MACHINE,

@@ -10,7 +10,7 @@ import pydantic
 from rkagent_server.agent.tools import process
 from rkagent_server.agent.tools.command_check import read_command
 from rkagent_server.agent.tools.placeholders import Slot, placeholders, substitute
-from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk
+from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, Said
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.textfiles import read_toml
 
@@ -39,6 +39,7 @@ class _Declared(pydantic.BaseModel, extra="forbid", strict=True):
     timeout: float = DEFAULT_TIMEOUT
     retries: int = 1
     network: bool = False
+    said: dict[str, Said] | None = None
     environment: list[str] = []
 
 
@@ -95,6 +96,7 @@ class _Program:
             timeout=declared.timeout,
             retries=declared.retries,
             network=declared.network,
+            said=declared.said,
             group=str(self._path),
             assess=self._assess,
             with_defaults=self._with_defaults,

@@ -1,140 +1,244 @@
-"""Choose the tools that a sentence is shown. Small models misuse whatever they see.
+"""Plan a request: which tools the model is shown, and what the host answers by itself.
 
-Tools come in whole groups and in the registry's order, so that there are few distinct prompt
-prefixes and the daemon keeps them all cached.
+Small models misuse whatever they see. Tools come in whole groups and in the registry's order, so
+that there are few distinct prompt prefixes and the daemon keeps them all cached.
 """
 
-import re
-from collections.abc import Iterable, Sequence
+import asyncio
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from rkagent_server.agent.tools.device import DEVICE, PACKAGES
-from rkagent_server.agent.tools.registry import Entry
+from rkagent_server.agent.tools.registry import Entry, ToolError
+from rkagent_server.agent.tools.results import Result
 from rkagent_server.agent.tools.shell import MACHINE
-from rkagent_server.agent.understanding import vocabulary as words
+from rkagent_server.agent.understanding import keywords
+from rkagent_server.agent.understanding.calls import call_for, subject_of_tool
+from rkagent_server.agent.understanding.clauses import ACTS, Clause
+from rkagent_server.agent.understanding.language import Language, normalise
+from rkagent_server.agent.understanding.levels import SCALES
+from rkagent_server.agent.understanding.plan import Part, Plan
+from rkagent_server.agent.understanding.reading import Meaning, read
+from rkagent_server.agent.understanding.wishes import FOREIGN, RADIOS, Wish
+from rkagent_server.values.conversation import ToolCall
 
-MAX_TOOLS = 10
-_BUILT_IN = (DEVICE, PACKAGES, MACHINE)
-_SHORT_SENTENCE = 40
-_LONGEST_READ = 2000  # characters; the patterns are not all linear
-_FILLER = {"the", "and", "for", "get", "set", "with", "from", "this", "that", "turn", "read", "off"}
+MOST_OWN_TOOLS = 10
+_LONGEST_FOLLOW_UP = 8  # words
+
+
+@dataclass
+class _Before:
+    """What a follow-up may lean on."""
+
+    language: Language | None = None
+    wish: Wish | None = None
+    undo: list[ToolCall] = field(default_factory=list)
+    own: Sequence[Entry] = ()
+    clauses: Sequence[Clause] = ()
+    left_open: bool = False  # nothing ran, so the next words may be what was missing
 
 
 class Router:
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self._entries = entries
-        self._keywords = {entry.name: _matcher(_keywords(entry)) for entry in entries}
-        self._previous: list[Entry] = []
+    def __init__(self, registry: Mapping[str, Entry]) -> None:
+        self._registry = registry
+        self._own = [e for e in registry.values() if e.group not in (DEVICE, PACKAGES, MACHINE)]
+        self._keywords = {entry.name: keywords.matcher(entry) for entry in self._own}
+        self._before = _Before()
 
     def forget(self) -> None:
-        self._previous = []
+        self._before = _Before()
 
-    def route(self, sentence: str) -> list[Entry]:
-        text = _without_prohibitions(words.normalise(sentence)[:_LONGEST_READ])
-        if not text:
-            return []
-        named = [entry for entry in self._entries if self._keywords[entry.name].search(text)]
-        chosen = self._choose(text, named)
-        if len(chosen) > MAX_TOOLS:  # keep those that the sentence names, then the earliest
-            ranked = sorted(chosen, key=lambda entry: not self._is_named(entry, text, named))
-            chosen = [entry for entry in chosen if entry in ranked[:MAX_TOOLS]]
-        self._previous = chosen or self._previous
-        return chosen
+    async def plan(self, sentence: str) -> Plan:
+        before = self._before
+        reading = read(sentence, before.wish, before.language)
+        plan = Plan(reading.language, [meaning.clause for meaning in reading.meanings])
+        named = [self._named_by(clause) for clause in plan.clauses]
+        if not any(named) and self._follows_up(reading.meanings):
+            named = [before.own for _ in plan.clauses]
+            plan.clauses = [*plan.clauses, *before.clauses]
+        rest = []
+        for meaning, own in zip(reading.meanings, named, strict=True):
+            if not await self._add_parts(plan, meaning, own):
+                rest.append(meaning)
+        self._settle(plan, rest)
+        plan.tools = self._offered(plan.parts)
+        self._note_topic(plan, reading.meanings)
+        return plan
 
-    def _choose(self, text: str, named: Sequence[Entry]) -> list[Entry]:
-        users = {entry.group for entry in named if entry.group not in _BUILT_IN}
-        device, machine = _has(_DEVICE_WORDS, text), _has(_MACHINE_WORDS, text)
-        launch = _has(words.LAUNCH, text)
-        command = launch or _has(words.COMMAND, text)
-        chatty = _has(words.SMALL_TALK, text)
-        asks = _has(words.QUESTION, text) or _has(words.STATE_QUESTION, text)
-        here = (device or machine) and _has(words.THIS_MACHINE, text)
+    def note_results(self, changes: Sequence[Result | None], *, ran: bool) -> None:
+        """Remember how the request ended, for "undo that"."""
+        self._before.left_open = not ran
+        if changes:
+            self._before.undo = [each.undo for each in reversed(changes) if each and each.undo]
 
-        if _has(words.PACKAGE, text) and (launch or not (users or machine or asks)):
-            return self._groups(DEVICE, PACKAGES) or self._reads()
-        if users:
-            also = [DEVICE] if device and command else [MACHINE] if machine else []
-            return self._groups(*users, *also)
-        if _is_about_the_world(text) and not (here or launch or (command and (device or machine))):
+    async def present(self, subject: str) -> int | None:
+        """A level or a radio's state, read for the host's sums. The model never sees it."""
+        if (entry := self._registry.get(f"get_{subject}")) is None or entry.group != DEVICE:
+            return None
+        result = await _quietly(entry.function({}), entry.timeout)
+        return result.value if isinstance(result, Result) else None
+
+    async def _add_parts(self, plan: Plan, meaning: Meaning, own: Sequence[Entry]) -> bool:
+        clause, wish = meaning.clause, meaning.wish
+        if meaning.kind == "forbidden" or clause.has("suppose"):
+            plan.ruled_out += own
+            own = [entry for entry in own if entry.risk == "read" and meaning.kind != "forbidden"]
+        files = self._groups(*(entry.group for entry in own))
+        calls = await self._calls_for(wish) if wish else []
+        for call in calls:
+            plan.parts.append(Part(clause, [*self._shown_for(call), *files], wish, call, own))
+        if own and not calls:
+            is_owed = meaning.kind != "talk" and not clause.has("reason")
+            shell = self._groups(MACHINE) if meaning.kind == "machine" else []
+            plan.parts.append(Part(clause, [*shell, *files], named=own, is_owed=is_owed))
+            plan.is_fiction |= clause.has("compose")
+        elif meaning.kind == "machine" or (wish and wish.act == "read" and not calls):
+            if not (shell := self._groups(MACHINE)):
+                return False
+            plan.parts.append(Part(clause, shell, named=shell))
+        elif wish and not calls:
+            plan.replies.append(self._why_not(wish))
+        else:
+            return bool(calls)
+        return True
+
+    def _settle(self, plan: Plan, rest: Sequence[Meaning]) -> None:
+        """Decide about the clauses that no tool is named for."""
+        spoken = [meaning for meaning in rest if meaning.kind not in ("remark", "forbidden")]
+        plan.is_fiction |= any(meaning.clause.has("compose") for meaning in spoken)
+        if any(part.named and part.named[0] in self._own for part in plan.parts):
+            return  # they may be its arguments: "add milk and eggs to the list"
+        lacking = bool(spoken) and spoken[0].kind not in ("talk", "question")
+        if plan.parts or plan.replies:
+            plan.replies += ["cannot_rest"] if lacking and plan.parts else []
+            plan.wants_words = any(meaning.kind == "talk" for meaning in spoken)
+            return
+        # "Is there any milk?" names no tool, and an owner's look-up may still know.
+        reads = [entry for entry in self._own if entry.risk == "read" and entry.said is None]
+        if reads and (sought := next(filter(_may_be_looked_up, rest), None)):
+            plan.parts.append(Part(sought.clause, reads, named=reads, is_owed=False))
+            plan.needs_a_tool = lacking
+        elif lacking:
+            plan.replies.append("cannot")
+        elif not spoken and any(meaning.kind == "forbidden" for meaning in rest):
+            plan.replies.append("unchanged")
+        else:
+            plan.wants_words = True
+
+    async def _calls_for(self, wish: Wish) -> list[ToolCall]:
+        if wish.act == "unclear":
             return []
-        if device or launch:
-            if _only_asks_for_state(text):
-                has_own_tool = any(e.risk == "read" and e.group == DEVICE for e in named)
-                return self._reads() if has_own_tool else self._groups(MACHINE)
-            if chatty and not (command or here or asks or _has(words.COMPLAINT, text)):
-                return []
-            also = [MACHINE] if machine and (asks or not device) else []
-            return self._groups(DEVICE, *also) if self._groups(DEVICE) else self._reads()
-        if machine:  # shown the other reads too, a small model calls every one of them
-            return self._groups(MACHINE)
-        if chatty and not (command and _has(words.TARGET, text)):
-            return []
-        if self._previous and len(text) <= _SHORT_SENTENCE and _has(words.FOLLOW_UP, text):
-            return self._previous
-        # Unsure: a question that gets no tool gets an invented answer.
-        return (self._groups(DEVICE) if command else []) or self._reads()
+        if wish.act == "undo":
+            calls = [c for c in self._before.undo if wish.subject in ("", subject_of_tool(c.name))]
+            if not calls and wish.subject == "volume":  # "restore the sound"
+                calls = [ToolCall("unmute", {})]
+        elif wish.act in ("times", "toggle"):
+            present = await self.present(wish.subject)
+            calls = [] if present is None else [call_for(wish, present)]
+        else:
+            calls = [call_for(wish)] if wish.is_sure or await self._is_installed(wish.name) else []
+        device = {entry.name for entry in self._groups(DEVICE, PACKAGES)}
+        return [call for call in calls if call.name in device]
+
+    async def _is_installed(self, name: str) -> bool:
+        entry = self._registry.get("open_app_by_name")
+        if entry is None or entry.look_up is None:
+            return False
+        return await _quietly(entry.look_up(name=name), entry.timeout) is not None
+
+    def _why_not(self, wish: Wish) -> str:
+        if wish.act == "undo":
+            return "nothing_to_undo"
+        if wish.act not in ("unclear", "toggle") or not self._groups(DEVICE):
+            return "cannot"
+        if wish.subject in SCALES and f"set_{wish.subject}" in self._registry:
+            return "which_level"
+        if wish.subject in RADIOS and f"{wish.subject}_toggle" in self._registry:
+            return "which_way"
+        return "cannot" if wish.subject else "which"
+
+    def _shown_for(self, call: ToolCall) -> list[Entry]:
+        """Two lists serve every wish: the reads, and the changes."""
+        device = self._groups(DEVICE, *([PACKAGES] if call.name == "open_app" else []))
+        if self._registry[call.name].risk == "read":
+            return [entry for entry in device if entry.risk == "read"]
+        # A model may want to see the volume before it moves it.
+        return [entry for entry in device if entry.risk != "read" or entry.name == "get_volume"]
+
+    def _offered(self, parts: Sequence[Part]) -> list[Entry]:
+        shown = {entry.name for part in parts for entry in part.tools}
+        named = {entry.name for part in parts for entry in part.named}
+        own = sorted((e.name for e in self._own if e.name in shown), key=lambda n: n not in named)
+        shown -= set(own[MOST_OWN_TOOLS:])
+        offered = [entry for entry in self._registry.values() if entry.name in shown]
+        for part in parts:
+            part.tools = [entry for entry in offered if entry in part.tools]
+        return offered
+
+    def _named_by(self, clause: Clause) -> Sequence[Entry]:
+        text = normalise(clause.text)
+        return [entry for entry in self._own if self._keywords[entry.name].search(text)]
+
+    def _follows_up(self, meanings: Sequence[Meaning]) -> bool:
+        """Whether a short sentence leans on the user's own tools of the request before."""
+        words = [word for meaning in meanings for word in meaning.clause.words]
+        if not (self._before.own and 0 < len(words) <= _LONGEST_FOLLOW_UP):
+            return False
+        if any(
+            each.kind in ("machine", "talk") or (each.wish and each.wish.subject)
+            for each in meanings
+        ):
+            return False
+        first = meanings[0].clause
+        if first.is_continued or any(word.has("instead", "again", "asks_too") for word in words):
+            return True
+        if any(word.is_stranger for word in words):
+            return self._before.left_open and all(each.kind == "remark" for each in meanings)
+        return any(word.has(*ACTS, "undo", "day", "weekday", "clock", "hour") for word in words)
+
+    def _note_topic(self, plan: Plan, meanings: Sequence[Meaning]) -> None:
+        before = self._before
+        before.language = plan.language
+        wishes = [part.wish for part in plan.parts if part.wish]
+        asked = [each.wish for each in meanings if each.wish and each.wish.act == "unclear"]
+        own = [
+            entry
+            for part in plan.parts
+            if part.is_owed
+            for entry in part.named
+            if entry in self._own
+        ]
+        if wishes or asked:
+            before.wish = _as_topic([*wishes, *asked][-1], plan)
+        elif plan.parts or "cannot" in plan.replies:
+            before.wish = Wish(FOREIGN, "deed" if own or not plan.parts else "")
+        else:
+            return  # small talk leaves the topic as it was
+        before.own, before.clauses = own, plan.clauses[:_LONGEST_FOLLOW_UP]
 
     def _groups(self, *groups: str) -> list[Entry]:
-        return [entry for entry in self._entries if entry.group in groups]
-
-    def _reads(self) -> list[Entry]:
-        return [entry for entry in self._entries if entry.risk == "read"]
-
-    @staticmethod
-    def _is_named(entry: Entry, text: str, named: Sequence[Entry]) -> bool:
-        if entry.name == "open_app_by_name":
-            return bool(words.LAUNCH.search(text)) and not words.PACKAGE.search(text)
-        return entry in named or entry.group == PACKAGES
+        return [entry for entry in self._registry.values() if entry.group in groups]
 
 
-def _has(pattern: re.Pattern[str], text: str) -> bool:
-    return pattern.search(text) is not None
+def _as_topic(wish: Wish, plan: Plan) -> Wish:
+    undone: Iterable[ToolCall] = (part.wanted for part in plan.parts if part.wanted)
+    if wish.act == "undo" and (call := next(iter(undone), None)):
+        return Wish(subject_of_tool(call.name), "read")
+    return wish
 
 
-def _clauses(text: str) -> list[str]:
-    return [part.strip() for part in words.CLAUSE_BREAK.split(text) if part.strip()]
+def _may_be_looked_up(meaning: Meaning) -> bool:
+    clause = meaning.clause
+    if meaning.kind == "remark":  # a bare "milk"
+        return bool(clause.strangers) and not clause.has("greeting", "is", "told", "opener")
+    if meaning.kind == "talk":
+        return clause.is_question and clause.has("mine", "opener")
+    return meaning.kind in ("question", "lookup") or clause.has("seek", "show")
 
 
-def _without_prohibitions(text: str) -> str:
-    if not _has(words.FORBIDDING, text):
-        return text
-    return ", ".join(clause for clause in _clauses(text) if not _has(words.FORBIDDING, clause))
-
-
-def _is_about_the_world(text: str) -> bool:
-    plain = words.EVERYDAY.sub(" ", text)
-    # A command can find out why the disk is full, but no switch explains a battery.
-    device = _has(_DEVICE_WORDS, plain) and not _has(words.WHY, text)
-    technical = device or _has(_MACHINE_WORDS, plain)
-    return _has(words.KNOWLEDGE, text) or (_has(words.CURIOSITY, text) and not technical)
-
-
-def _only_asks_for_state(text: str) -> bool:
-    """A question such as "is Wi-Fi on?" is not shown the switch, unless an order follows it."""
-    others = [clause for clause in _clauses(text) if not _has(words.STATE_QUESTION, clause)]
-    orders = any(_has(words.COMMAND, clause) or _has(words.LAUNCH, clause) for clause in others)
-    return len(others) < len(_clauses(text)) and not orders and not _has(words.TARGET, text)
-
-
-def _keywords(entry: Entry) -> Iterable[str]:
-    """A user's tool with no keywords is known by the words of its name and description."""
-    if entry.keywords or entry.group in _BUILT_IN:
-        return entry.keywords
-    text = words.normalise(f"{entry.name} {entry.description}")
-    chinese_pairs = re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)
-    return [word for word in re.findall(r"[a-z]{3,}", text) if word not in _FILLER] + chinese_pairs
-
-
-def _matcher(keywords: Iterable[str]) -> re.Pattern[str]:
-    """A Latin keyword matches as a whole word, with its usual endings. Chinese has no spaces."""
-    alternatives = [
-        rf"(?<![a-z]){re.escape(word)}(?:s|es|ed|ing)?(?![a-z])"
-        if word.isascii()
-        else re.escape(word)
-        for word in map(words.normalise, keywords)
-        if word
-    ]
-    return re.compile("|".join(alternatives) or "(?!)")
-
-
-_DEVICE_WORDS = _matcher(word for each in words.DEVICE_KEYWORDS.values() for word in each)
-_MACHINE_WORDS = _matcher(words.MACHINE_KEYWORDS)
+async def _quietly(work: Awaitable[str | Result], seconds: float) -> str | Result | None:
+    try:
+        async with asyncio.timeout(seconds):
+            return await work
+    except (ToolError, OSError, ValueError):
+        return None

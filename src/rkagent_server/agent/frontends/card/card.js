@@ -142,6 +142,10 @@ class Turn {
     this.answer.textContent += event.text;
   }
 
+  reply(event) {
+    this.add(element("p", "answer", event.text));
+  }
+
   confirm(event) {
     confirmAction(event);
   }

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from rkagent_server.agent.events import (
     Action,
+    Answer,
     Confirmation,
     Event,
     Outcome,
@@ -66,6 +67,8 @@ def _encode(event: Event) -> Json:
             return {"type": "waiting", "on": on}
         case Words(text):
             return {"type": "words", "text": prose(text)}
+        case Answer(text):
+            return {"type": "reply", "text": prose(text)}
         case Running(tool, arguments):
             return {"type": "running", "label": call_label(tool, arguments)}
         case Action():

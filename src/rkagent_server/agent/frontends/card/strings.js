@@ -72,6 +72,7 @@ export const STRINGS = {
       declined: "有操作被拒绝，没有执行。",
       failed: "有操作失败或未执行。",
       unknown: "有操作的结果未知。",
+      incomplete: "请求中有一部分没有执行。",
       no_action: "没有调用工具：未读取或更改任何内容。",
       no_answer: "模型没有回答。",
       calls_ignored: "模型后续的调用没有执行。",

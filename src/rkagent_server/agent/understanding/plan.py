@@ -1,0 +1,69 @@
+"""What the host makes of a sentence before any model sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rkagent_server.agent.tools.registry import Entry
+from rkagent_server.agent.understanding.clauses import Clause
+from rkagent_server.agent.understanding.language import FALLBACK, Language, languages
+from rkagent_server.agent.understanding.levels import SCALES
+from rkagent_server.agent.understanding.wishes import Wish
+from rkagent_server.values.conversation import ToolCall
+
+
+@dataclass(eq=False)
+class Part:
+    """A clause that a tool could serve."""
+
+    clause: Clause
+    tools: Sequence[Entry]  # what the model is shown if this part is put to it alone
+    wish: Wish | None = None
+    wanted: ToolCall | None = None  # the device call that would grant the wish
+    named: Sequence[Entry] = ()  # the user's own tools that it names
+    is_owed: bool = True  # the request is incomplete without it
+    is_served: bool = False  # a call for it was started, or put to the user
+
+    @property
+    def is_out_of_range(self) -> bool:
+        if not (self.wish and self.wanted and self.wish.act == "set"):
+            return False
+        low, high = SCALES[self.wish.subject]
+        return not low <= self.wanted.arguments["value"] <= high
+
+
+@dataclass
+class Plan:
+    language: Language
+    clauses: Sequence[Clause] = ()  # this sentence's, then those of the one that it follows up
+    tools: Sequence[Entry] = ()
+    parts: list[Part] = field(default_factory=list)
+    ruled_out: list[Entry] = field(default_factory=list)  # named only in a prohibition
+    replies: list[str] = field(default_factory=list)  # keys of what the host must say itself
+    wants_words: bool = False  # some of it is for the model to answer
+    needs_a_tool: bool = False  # with no result, the model's words would be invented
+    is_fiction: bool = False  # "I opened the door" in a story claims nothing
+
+    @property
+    def needs_model(self) -> bool:
+        return bool(self.tools) or self.wants_words
+
+    @property
+    def owed(self) -> list[Part]:
+        return [part for part in self.parts if part.is_owed and not part.is_served]
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether it is all for the device, and the model has nothing to learn from a result."""
+        is_settled = any(part.is_served or part.is_out_of_range for part in self.parts)
+        return is_settled and all(part.wish for part in self.parts)
+
+    @property
+    def worth_a_retry(self) -> list[Part]:
+        """A wish is. So is a user's tool beside one that ran: small models drop a second call."""
+        began = any(part.is_served for part in self.parts)
+        return [part for part in self.owed if (part.wish or began) and not part.is_out_of_range]
+
+
+def as_given(tools: Sequence[Entry]) -> Plan:
+    """For a question whose words are not read. It bears out no change of the device."""
+    return Plan(languages()[FALLBACK], tools=tools, wants_words=True, is_fiction=True)
