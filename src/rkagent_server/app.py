@@ -17,7 +17,12 @@ from rkagent_server.models.catalog import Catalog
 from rkagent_server.models.loaded import LoadedModel
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.generation import GenerationRoutes
-from rkagent_server.routes.openai.endpoints import chat_endpoint, responses_endpoint
+from rkagent_server.routes.ollama.endpoints import ollama_endpoints
+from rkagent_server.routes.openai.endpoints import (
+    chat_endpoint,
+    completions_endpoint,
+    responses_endpoint,
+)
 from rkagent_server.routes.openai.text_mode import in_text_mode
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.routes.table import build_app
@@ -42,7 +47,12 @@ class Daemon:
         as_text = settings.tool_calls == "text"
         defaults = request_defaults(settings)
         chat = chat_endpoint(catalog, defaults)
-        endpoints = in_text_mode(chat) if as_text else chat, responses_endpoint(catalog, defaults)
+        endpoints = (
+            in_text_mode(chat) if as_text else chat,
+            responses_endpoint(catalog, defaults),
+            completions_endpoint(catalog, defaults),
+            *ollama_endpoints(catalog, defaults, trims=settings.overflow != "error"),
+        )
         access = read_access(settings, on_loopback)
         self._preload = read_preload(settings)
         self.engine = Engine(

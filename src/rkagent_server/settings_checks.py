@@ -10,7 +10,7 @@ from rkagent_server.host import systemd
 from rkagent_server.routes.access import Access, host_name, is_loopback
 from rkagent_server.routes.body import parse_body
 from rkagent_server.routes.openai.chat_request import ChatRequest
-from rkagent_server.routes.openai.wire import Defaults
+from rkagent_server.routes.wire import Defaults
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Conversation
 from rkagent_server.values.errors import ApiError

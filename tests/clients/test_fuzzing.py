@@ -101,5 +101,5 @@ def test_schemathesis_finds_no_failure(tmp_path):
             [*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=900
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        assert daemon.metric('rkagent_requests_total{route="chat",status="200"}') > 10
-        assert daemon.metric('rkagent_requests_total{route="responses",status="200"}') > 10
+        for route in ("chat", "responses", "completions", "ollama_chat", "ollama_generate"):
+            assert daemon.metric(f'rkagent_requests_total{{route="{route}",status="200"}}') > 10

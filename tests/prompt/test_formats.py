@@ -7,6 +7,7 @@ from rkagent_server.calls import styles
 from rkagent_server.prompt import builtin, compact
 from rkagent_server.prompt.raw_format import RawFormat
 from rkagent_server.prompt.selection import select_format
+from rkagent_server.prompt.turns import link_results
 from rkagent_server.settings import Settings, choices_of
 from rkagent_server.values.conversation import Message, TemplateSource, Tool, ToolCall
 from rkagent_server.values.errors import LoadError
@@ -164,3 +165,9 @@ def test_the_models_own_template_comes_first_and_a_named_one_overrides_it(tmp_pa
     (tmp_path / "tokenizer.json").write_text("{}")
     with pytest.raises(LoadError, match=r"tokenizer\.json is not a usable"):
         select_format(model)
+
+
+def test_a_result_with_no_id_answers_the_call_of_its_name():
+    calls = Message("assistant", calls=(ToolCall("first", {}), ToolCall("second", {})))
+    asked, *results = link_results([calls, Message("tool", name="second"), Message("tool")])
+    assert [result.call_id for result in results] == [call.id for call in reversed(asked.calls)]

@@ -18,7 +18,6 @@ from rkagent_server.values.conversation import Conversation, Message
 from rkagent_server.values.errors import ContextOverflow
 
 _REPLAYED_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
-_MOST_CHARACTERS_A_TOKEN = 32
 _USUAL_CHARACTERS_A_TOKEN = 4
 
 
@@ -119,7 +118,7 @@ class Plan:
             self.dropped += len(self.messages) - len(kept)
             self.messages = kept
         characters = _characters(self.messages) + len(self._begun)
-        if characters > context * _MOST_CHARACTERS_A_TOKEN:  # spare the work of rendering it
+        if characters > context * fitting.MOST_CHARACTERS_A_TOKEN:  # spare the work of rendering it
             raise ContextOverflow(characters // _USUAL_CHARACTERS_A_TOKEN, context, estimated=True)
         rendered = self._render(self.messages, Step())
         least, likely, most = rendered.length
@@ -128,7 +127,7 @@ class Plan:
         return rendered
 
     def _length(self, messages: Sequence[Message]) -> int:
-        fewest = (_characters(messages) + len(self._begun)) // _MOST_CHARACTERS_A_TOKEN
+        fewest = (_characters(messages) + len(self._begun)) // fitting.MOST_CHARACTERS_A_TOKEN
         # Trimming tries many lengths, and must not tokenize megabytes for each.
         if fewest > self.model.info.context:
             return fewest

@@ -9,7 +9,7 @@ from itertools import groupby
 from rkagent_server.engine.ticket import Ticket
 from rkagent_server.models.loaded import ModelProfile
 from rkagent_server.models.spec import ModelSpec
-from rkagent_server.values.conversation import Conversation
+from rkagent_server.values.conversation import Completion, Conversation
 from rkagent_server.values.events import Event, Finish, Reasoning, Text, Usage
 
 LIFETIME = 600.0
@@ -21,7 +21,9 @@ class RepeatCache:
         self._lock = threading.Lock()
         self._replies: dict[bytes, tuple[float, list[Event]]] = {}
 
-    def key(self, spec: ModelSpec, model: ModelProfile, asked: Conversation) -> bytes | None:
+    def key(
+        self, spec: ModelSpec, model: ModelProfile, asked: Conversation | Completion
+    ) -> bytes | None:
         """What identifies a request, or None if its reply could differ from run to run."""
         sampling = asked.sampling if model.info.per_request_sampling else spec.sampling
         if not (self._size and sampling.greedy):

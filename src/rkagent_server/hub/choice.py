@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from rkagent_server.hub.files import PART, HubFile, StoreError, safe_name, size_text
+from rkagent_server.values.model_names import quantisation_in
 
 CHECKPOINTS = ("model.safetensors", "model.safetensors.index.json")
 # From Rockchip's manual. These rule out a file whose name gives its quantisation and no chip.
@@ -13,9 +14,6 @@ _QUANTISATIONS = {
     "RK3588": {"w8a8", "w8a8_g128", "w8a8_g256", "w8a8_g512"},
 }
 _CHIP = re.compile(r"(r[kv])[-_]?(\d{4})(?!\d)|(?<![\da-z])(35(?:62|76|88))(?!\d)")
-_QUANTISATION = re.compile(
-    r"w\d+a\d+(?:[-_]g\d+)?|(?<![a-z])(?:i?q\d(?:_[a-z\d]+)*|b?fp?(?:16|32))"
-)
 _ACCESSORY = re.compile(r"(^|[-_.])mmproj|_lora\.rkllm$")
 
 
@@ -117,9 +115,8 @@ def _for_chip(models: list[HubFile], soc: str) -> list[HubFile]:
     return stated or [f for f in models if not chips_of(f) and _quantisation(f) not in ruled_out]
 
 
-def _quantisation(file: HubFile) -> str | None:
-    found = _QUANTISATION.findall(f"{file.repository}/{file.path}".lower())
-    return found[-1].replace("-", "_") if found else None
+def _quantisation(file: HubFile) -> str:
+    return quantisation_in(f"{file.repository}/{file.path}")
 
 
 def _whole_size(model: HubFile, files: list[HubFile]) -> int:

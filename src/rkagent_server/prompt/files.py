@@ -69,6 +69,11 @@ def read_folder(folder: Path) -> TemplateSource:
     return TemplateSource(jinja, bos, (eos,) if eos else (), adds_bos, tokenizer)
 
 
+def read_template(folder: Path) -> str:
+    """The template alone, which spares compiling the tokenizer."""
+    return _template(folder, read_json(folder / "tokenizer_config.json", optional=True))
+
+
 def _has_files(folder: Path) -> bool:
     try:
         return any((folder / name).is_file() for name in FILE_NAMES)

@@ -31,6 +31,9 @@ class ChatFormat(Protocol):
     tokenizer: Tokenizer | None
     raw: bool  # the host writes the whole prompt, and so may start or continue the model's turn
 
+    def verbatim(self, text: str) -> Rendered:
+        """A prompt of this very text, with no template or escaping. A refusal is a BadRequest."""
+
     def render(
         self,
         messages: Sequence[Message],

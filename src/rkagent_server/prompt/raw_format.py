@@ -31,11 +31,15 @@ class RawFormat:
         self._always_thinks = _R1_OPENER in self._can.opener[False] or _opens_thought(
             self._can.opener[False]
         )
+        self.thinks = self._always_thinks or self._can.opener[True] != self._can.opener[False]
         turn_end = self._can.turn_end.strip()
         is_marker = turn_end.startswith("<") and turn_end not in self._can.opener[False]
         self.end_markers = COMMON_END_MARKERS.union(
             source.end_tokens, [turn_end] if is_marker else []
         )
+
+    def verbatim(self, text: str) -> Rendered:
+        return Rendered(*self._encode(text))
 
     def render(
         self,

@@ -25,6 +25,14 @@ class RuntimeFormat:
         self._always_thinks = always_thinks
         self._escaper = Escaper()
 
+    def verbatim(self, text: str) -> Rendered:
+        raise BadRequest(
+            "This model is not in raw mode: the runtime would wrap the prompt in its own template. "
+            "Put the model's tokenizer files beside it, or start the daemon with --template.",
+            param="prompt",
+            code="unsupported_parameter",
+        )
+
     def render(
         self,
         messages: Sequence[Message],

@@ -32,7 +32,8 @@ def link_results(messages: Sequence[Message]) -> list[Message]:
             waiting = {call.id: call.name for call in calls}
             linked.append(replace(message, calls=tuple(calls)))
         elif waiting:
-            call_id = message.call_id if message.call_id in waiting else next(iter(waiting))
+            named = [call_id for call_id, name in waiting.items() if name == message.name]
+            call_id = message.call_id if message.call_id in waiting else [*named, *waiting][0]
             linked.append(replace(message, call_id=call_id, name=waiting.pop(call_id)))
         else:
             linked.append(replace(message, call_id=""))

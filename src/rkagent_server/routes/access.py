@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rkagent_server.routes.paths import OLLAMA_ROOT
 from rkagent_server.values.errors import ApiError, Refusal
 
-OPEN_PATHS = ("/", "/healthz", "/readyz")
-Refuse = Callable[[ApiError], ASGIApp]
+OPEN_PATHS = ("/", "/healthz", "/readyz", OLLAMA_ROOT)
+Refuse = Callable[[ApiError, str], ASGIApp]  # also told the path
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ class RefuseForeignPages:
         app = self._app
         if access.on_loopback and not is_loopback(host) and host not in access.hosts:
             message = f"The host {host[:100]!r} is refused. --allowed-host accepts it."
-            app = self._refuse(Refusal(403, "host_not_allowed", message))
+            app = self._refuse(Refusal(403, "host_not_allowed", message), scope["path"])
         elif origin is not None and not {origin, "*"} & set(access.origins):
             message = f"The origin {origin[:100]!r} is refused. --cors-origin accepts it."
-            app = self._refuse(Refusal(403, "origin_not_allowed", message))
+            app = self._refuse(Refusal(403, "origin_not_allowed", message), scope["path"])
         await app(scope, receive, send)
 
 
@@ -64,7 +65,7 @@ class RequireKey:
         app = self._app
         if scope["path"] not in OPEN_PATHS and not self._has_key(Headers(scope=scope)):
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-            app = self._refuse(Refusal(401, "invalid_api_key", message))
+            app = self._refuse(Refusal(401, "invalid_api_key", message), scope["path"])
         await app(scope, receive, send)
 
     def _has_key(self, headers: Headers) -> bool:

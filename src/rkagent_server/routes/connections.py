@@ -5,14 +5,13 @@ offers an h2c upgrade, as Java's HttpClient does.
 """
 
 import asyncio
-import json
 import time
 from http import HTTPStatus
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from rkagent_server.routes.openai.errors import error_reply
+from rkagent_server.routes.paths import refusal_at
 from rkagent_server.values import limits
 from rkagent_server.values.errors import Refusal
 
@@ -93,11 +92,15 @@ class LimitedProtocol(H11Protocol):
 
     def _refuse(self, status: int, code: str, message: str) -> None:
         if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE) and not self.transport.is_closing():
-            body = json.dumps(error_reply(Refusal(status, code, message)))
+            # Until a request's head has come, nothing tells its protocol.
+            has_head = self.conn.our_state is h11.SEND_RESPONSE
+            path = self.scope["path"] if has_head and self.scope else "/"
+            body = bytes(refusal_at(Refusal(status, code, message), path).body)
             self.transport.write(
                 f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
                 "content-type: application/json\r\nconnection: close\r\n"
-                f"content-length: {len(body)}\r\n\r\n{body}".encode()
+                f"content-length: {len(body)}\r\n\r\n".encode()
+                + body
             )
         if self.cycle is not None:
             self.cycle.disconnected = True

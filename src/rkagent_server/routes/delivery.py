@@ -54,7 +54,8 @@ def _headers(first: Event | None) -> dict[str, str]:
 
 
 async def _chunks(ticket: Ticket, encoder: Encoder) -> AsyncIterator[bytes]:
-    yield b"".join(encoder.start())
+    if data := b"".join(encoder.start()):
+        yield data
     event = None
     try:
         while not isinstance(event, Finish):

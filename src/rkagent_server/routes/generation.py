@@ -1,7 +1,7 @@
 """Where a request for a reply begins, in any protocol: read it, queue its job, deliver it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
@@ -18,8 +18,9 @@ from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.body import BodyReader, off_loop, parse_body
 from rkagent_server.routes.delivery import deliver
 from rkagent_server.routes.protocol import Asked, Endpoint
-from rkagent_server.values.errors import ApiError
-from rkagent_server.values.events import Finish
+from rkagent_server.values.conversation import Completion
+from rkagent_server.values.errors import ApiError, BadRequest
+from rkagent_server.values.events import Accepted, Finish, Usage
 
 CLIENT_LEFT = 499
 
@@ -56,11 +57,13 @@ class GenerationRoutes:
         return response
 
     async def _submit(self, asked: Asked, may_repeat: bool) -> Ticket:
-        spec, conversation = asked.model, asked.conversation
+        spec, task = asked.model, asked.task
+        if task is None:
+            return self._load_or_unload(spec, asked.keep_seconds)
         ledger, model = Ledger(self.metrics), self.engine.models.get(spec)
         key = None
         if model is not None:
-            key = await off_loop(self.repeats.key, spec, model.profile, conversation)
+            key = await off_loop(self.repeats.key, spec, model.profile, task)
         may_repeat &= asked.keep_seconds != 0  # an order to unload must reach the engine
         if key and may_repeat and (replay := self.repeats.replay(key)):
             self.metrics.repeats.inc()
@@ -69,13 +72,39 @@ class GenerationRoutes:
 
         def prepare() -> Callable[[LoadedModel], Finish]:
             # Late: it brings Jinja, jsonschema and llguidance, which the port does not wait for.
+            from rkagent_server.chat.completion import CompletionJob
             from rkagent_server.chat.job import ChatJob
 
             remember = partial(self.repeats.put, key)
-            job = ChatJob(conversation, self.options, ticket, ledger, remember)
+            job: ChatJob | CompletionJob
+            if isinstance(task, Completion):
+                job = CompletionJob(task, ticket, ledger, remember)
+            else:
+                trim = self.options.trim if task.trims is None else task.trims
+                job = ChatJob(task, replace(self.options, trim=trim), ticket, ledger, remember)
             if model is not None:
                 job.plan(model.profile)
             return job.run
 
         self.engine.submit(spec, await off_loop(prepare), ticket, asked.keep_seconds)
+        return ticket
+
+    def _load_or_unload(self, spec: ModelSpec, keep_seconds: float | None) -> Ticket:
+        """Queue a job with no run. The engine loads its model, and then keeps it for that long."""
+        models = self.engine.models
+        if keep_seconds == 0 and not models.policy.on_demand:
+            raise BadRequest(
+                "This daemon keeps its one model loaded. To let clients unload it, start the "
+                "daemon with --isolate, --idle-unload or --models."
+            )
+        ticket = self.engine.new_ticket()
+
+        def do_nothing(model: LoadedModel | None = None) -> Finish:
+            ticket.put(Accepted())
+            return Finish("stop", Usage())
+
+        if models.get(spec) is None and keep_seconds == 0:
+            ticket.put(do_nothing())
+        else:
+            self.engine.submit(spec, do_nothing, ticket, keep_seconds)
         return ticket

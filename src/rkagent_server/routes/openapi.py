@@ -6,27 +6,42 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from rkagent_server import __version__
+from rkagent_server.routes.encoding import SSE
+from rkagent_server.routes.ollama import replies as ollama
+from rkagent_server.routes.ollama.encoder import NDJSON
+from rkagent_server.routes.ollama.requests import OllamaChat, OllamaGenerate, OllamaShow
 from rkagent_server.routes.openai import replies
 from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.completions import CompletionRequest
 from rkagent_server.routes.openai.responses_request import ResponsesRequest
+from rkagent_server.routes.paths import OLLAMA_ROOT, is_ollamas
 from rkagent_server.values.conversation import Json
 
 # Path, summary, request and reply.
 _ROUTES: tuple[tuple[str, str, Any, Any], ...] = (
     ("/v1/chat/completions", "Reply to a conversation", ChatRequest, replies.ChatCompletion),
     ("/v1/responses", "Reply to input items", ResponsesRequest, replies.ResponseObject),
+    ("/v1/completions", "Go on from a text", CompletionRequest, replies.TextCompletion),
     ("/v1/models", "List the models", None, replies.ModelList),
     ("/v1/models/{id}", "The model that a name stands for", None, replies.Model),
     ("/", "The same as /healthz", None, replies.Health),
     ("/healthz", "The daemon's state; always 200", None, replies.Health),
     ("/readyz", "503 until the model is ready", None, replies.Health),
     ("/metrics", "Prometheus metrics", None, None),
+    ("/api/chat", "Ollama: reply to a conversation", OllamaChat, ollama.OllamaReply),
+    ("/api/generate", "Ollama: reply to a prompt", OllamaGenerate, ollama.OllamaReply),
+    ("/api/tags", "Ollama: list the models", None, ollama.OllamaTags),
+    ("/api/show", "Ollama: describe a model", OllamaShow, ollama.OllamaDescription),
+    ("/api/ps", "Ollama: list the models in memory", None, ollama.OllamaProcesses),
+    ("/api/version", "Ollama: the version of its API", None, ollama.OllamaVersion),
+    (OLLAMA_ROOT, "Ollama: its greeting. Its routes answer under this path too", None, None),
 )
 
 
 @cache
 def document() -> Json:
-    models = {replies.ErrorReply, *(model for route in _ROUTES for model in route[2:] if model)}
+    models = {model for route in _ROUTES for model in route[2:] if model}
+    models |= {replies.ErrorReply, ollama.OllamaError}
     references, definitions = TypeAdapter.json_schemas(
         [(m, "validation", TypeAdapter(m)) for m in sorted(models, key=lambda m: m.__name__)],
         ref_template="#/components/schemas/{model}",
@@ -38,16 +53,18 @@ def document() -> Json:
     paths: Json = {}
     for path, summary, request, reply in _ROUTES:
         content = as_json(reply) if reply else {"text/plain": {}}
+        error = ollama.OllamaError if is_ollamas(path) else replies.ErrorReply
         operation: Json = {
             "summary": summary,
             "responses": {
                 "200": {"description": "Success", "content": content},
-                "default": {"description": "An error", "content": as_json(replies.ErrorReply)},
+                "default": {"description": "An error", "content": as_json(error)},
             },
         }
         if request:
             operation["requestBody"] = {"required": True, "content": as_json(request)}
-            content["text/event-stream"] = {}
+        if request and "stream" in request.model_fields:
+            content[NDJSON if is_ollamas(path) else SSE] = {}
         if "{id}" in path:
             parameter = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
             operation["parameters"] = [parameter]

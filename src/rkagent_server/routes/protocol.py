@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from starlette.responses import Response
 
 from rkagent_server.models.spec import ModelSpec
-from rkagent_server.values.conversation import Conversation, Json
+from rkagent_server.values.conversation import Completion, Conversation, Json
 from rkagent_server.values.errors import ApiError
 from rkagent_server.values.events import Event
 
@@ -27,7 +27,7 @@ class Encoder(Protocol):
 @dataclass(frozen=True)
 class Asked:
     model: ModelSpec
-    conversation: Conversation
+    task: Conversation | Completion | None  # None only loads or unloads the model
     encoder: Encoder
     stream: bool
     keep_seconds: float | None = None  # how long the model stays loaded afterwards

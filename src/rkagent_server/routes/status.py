@@ -14,6 +14,7 @@ from rkagent_server.engine.engine import Engine
 from rkagent_server.models.catalog import Catalog
 from rkagent_server.models.loaded import LoadedModel
 from rkagent_server.models.spec import ModelSpec
+from rkagent_server.routes.ollama.replies import GREETING
 from rkagent_server.routes.openai.errors import error_reply, error_response
 from rkagent_server.routes.openai.replies import Health, Model, ModelList
 from rkagent_server.values.errors import Refusal, Unavailable
@@ -29,6 +30,10 @@ class StatusRoutes:
 
     async def health(self, request: Request) -> Response:
         return JSONResponse(await self._health())
+
+    async def root(self, request: Request) -> Response:
+        """Health, with the words that Ollama's clients look for here."""
+        return JSONResponse({**await self._health(), "ollama": GREETING})
 
     async def ready(self, request: Request) -> Response:
         health = await self._health()

@@ -17,31 +17,31 @@ from rkagent_server.routes.access import Access, RefuseForeignPages, RequireKey
 from rkagent_server.routes.body import off_loop
 from rkagent_server.routes.delivery import TRIMMED_HEADER
 from rkagent_server.routes.generation import GenerationRoutes
-from rkagent_server.routes.openai.errors import error_response
+from rkagent_server.routes.ollama.models import OllamaModels
+from rkagent_server.routes.paths import plain_path, refusal_at
 from rkagent_server.routes.protocol import Endpoint
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.values.errors import ApiError, Refusal
 
 
 class _PlainPaths:
-    """Takes a path with or without /v1 and a closing slash. A redirect would lose a POST."""
+    """Takes a path in any of its spellings. A redirect would lose a POST."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        steps = [step for step in scope["path"].split("/") if step]
-        path = "/" + "/".join(steps[1:] if steps[:1] == ["v1"] else steps)
-        await self._app({**scope, "path": path}, receive, send)
+        await self._app({**scope, "path": plain_path(scope["path"])}, receive, send)
 
 
 async def _on_exception(request: Request, error: Exception) -> Response:
+    path = request.scope["path"]
     if not isinstance(error, HTTPException):
-        return error_response(ApiError("The daemon failed on this request. Its log says why."))
-    route = f"{request.method} {request.scope['path'][:100]}"
+        return refusal_at(ApiError("The daemon failed on this request. Its log says why."), path)
+    route = f"{request.method} {path[:100]}"
     code = "not_found" if error.status_code == 404 else "method_not_allowed"
     message = f"There is no {route}. /openapi.json lists the routes."
-    response = error_response(Refusal(error.status_code, code, message))
+    response = refusal_at(Refusal(error.status_code, code, message), path)
     response.headers.update(error.headers or {})
     return response
 
@@ -55,7 +55,7 @@ def build_app(
     async def describe(request: Request) -> Response:
         return JSONResponse(await off_loop(openapi.document))
 
-    middleware = [Middleware(_PlainPaths), Middleware(RefuseForeignPages, access, error_response)]
+    middleware = [Middleware(_PlainPaths), Middleware(RefuseForeignPages, access, refusal_at)]
     if access.origins:
         middleware.append(
             Middleware(
@@ -68,17 +68,18 @@ def build_app(
             )
         )
     if access.key is not None:
-        middleware.append(Middleware(RequireKey, access.key, error_response))
+        middleware.append(Middleware(RequireKey, access.key, refusal_at))
     app = Starlette(
         routes=[
             *(Route(e.path, partial(generation.reply, e), methods=["POST"]) for e in endpoints),
-            Route("/", status.health),
+            Route("/", status.root),
             Route("/healthz", status.health),
             Route("/readyz", status.ready),
             Route("/models", status.models),
             Route("/models/{id:path}", status.model),
             Route("/metrics", status.metrics),
             Route("/openapi.json", describe),
+            *OllamaModels(status.engine, status.catalog, generation.bodies).routes(),
         ],
         middleware=middleware,
         exception_handlers={HTTPException: _on_exception, Exception: _on_exception},

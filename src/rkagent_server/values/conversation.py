@@ -57,6 +57,16 @@ class Conversation:
     stop: tuple[str, ...] = ()
     thinking: bool = False
     continues: bool = False  # the last message is the assistant's, and the reply is the rest of it
+    trims: bool | None = None  # whether old turns may be dropped to fit, if the request decides
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A request to go on from a text, with no template around it."""
+
+    prompt: str
+    sampling: Sampling = Sampling()
+    stop: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

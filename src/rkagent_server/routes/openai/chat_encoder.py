@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 
-from rkagent_server.routes.openai.encoding import SSE, json_bytes, new_id, sse
+from rkagent_server.routes.encoding import SSE, json_bytes, new_id, sse
 from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.routes.openai.replies import (
     ChatCompletion,
@@ -46,7 +46,7 @@ class ChatEncoder:
                 self._calls += 1
             case Finish(reason, usage) if self._include_usage:
                 yield self._delta({}, reason)
-                yield self._chunk([], usage=_usage(usage), timings=timings(usage))
+                yield self._chunk([], usage=token_counts(usage), timings=timings(usage))
                 yield DONE
             case Finish(reason, usage):
                 yield self._delta({}, reason, timings=timings(usage))
@@ -74,7 +74,7 @@ class ChatEncoder:
             "choices": [
                 {"index": 0, "message": message, "logprobs": None, "finish_reason": finish.reason}
             ],
-            "usage": _usage(finish.usage),
+            "usage": token_counts(finish.usage),
             "timings": timings(finish.usage),
         }
 
@@ -96,7 +96,7 @@ def _tool_call(call: ToolCall) -> ReplyToolCall:
     }
 
 
-def _usage(usage: Usage) -> ChatUsage:
+def token_counts(usage: Usage) -> ChatUsage:
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,

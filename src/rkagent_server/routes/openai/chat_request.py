@@ -2,17 +2,17 @@
 
 import json
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from rkagent_server.routes.openai import wire
-from rkagent_server.routes.openai.wire import Wire, unsupported
+from rkagent_server.routes import wire
+from rkagent_server.routes.openai.parameters import Choices, Generation, StreamOptions
+from rkagent_server.routes.wire import Wire, unsupported
 from rkagent_server.values import limits
 from rkagent_server.values.conversation import Conversation, Json, Message, Role
 from rkagent_server.values.errors import BadRequest
 
-Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -23,17 +23,12 @@ _ROLES: dict[str, Role] = {
 }
 
 
-class ChatToolCall(Wire):
-    id: str = ""
-    function: wire.PastCall
-
-
 class ChatMessage(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: wire.Content = ""
     name: str = ""
     tool_call_id: str = ""
-    tool_calls: list[ChatToolCall] = Field([], max_length=limits.CALLS_IN_A_MESSAGE, fail_fast=True)
+    tool_calls: wire.PastCalls = Field(default_factory=list)
     function_call: wire.PastCall | None = None
 
     @model_validator(mode="before")
@@ -63,11 +58,6 @@ def _is_parts(content: Any) -> bool:
     return isinstance(content, list) and any(map(is_part, content))
 
 
-class ChatTool(Wire):
-    type: Literal["function"] = "function"
-    function: wire.Function
-
-
 class Named(Wire):
     name: str
 
@@ -95,20 +85,18 @@ class ResponseFormat(JsonSchema):
     json_schema: JsonSchema | None = None
 
 
-class ChatRequest(wire.Generation):
+class ChatRequest(Generation, Choices):
     messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)
     max_tokens: wire.MaxTokens | None = None
     max_completion_tokens: wire.MaxTokens | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS, fail_fast=True)] = ""
-    stream_options: wire.StreamOptions | None = None
-    tools: list[ChatTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
+    stop: wire.Stops = ""
+    stream_options: StreamOptions | None = None
+    tools: list[wire.OfferedTool] = Field([], max_length=limits.TOOLS, fail_fast=True)
     tool_choice: wire.ChoiceMode | ChatToolChoice = "auto"
     response_format: ResponseFormat | None = None
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
-    n: int = Field(1, ge=1)
     logprobs: bool = False
-    logit_bias: Json = Field(default_factory=dict)
     modalities: list[str] = Field([], fail_fast=True)
     functions: list[Any] = Field(default_factory=list)
 
@@ -128,7 +116,7 @@ class ChatRequest(wire.Generation):
             schema = (form.json_schema or form).definition
             schema = wire.reply_schema(form.type, schema, "response_format")
             conversation = replace(conversation, reply_schema=schema)
-        stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
+        stop = wire.stop_strings(self.stop)
         tools = [tool.function.tool() for tool in self.tools]
         conversation = wire.with_tools(replace(conversation, stop=stop), tools, *self._choice())
         if self.continue_final_message and last.role == "assistant":
@@ -156,12 +144,7 @@ class ChatRequest(wire.Generation):
         raise BadRequest("tool_choice must name a function.", param="tool_choice")
 
     def _refuse_unsupported(self) -> None:
-        if self.n > 1:
-            raise unsupported("n", "a request gets one choice, so send it several times")
-        if self.logprobs:
-            raise unsupported("logprobs", "the NPU runtime gives no probabilities")
-        if self.logit_bias:
-            raise unsupported("logit_bias", "the NPU runtime has no such control")
+        self.refuse_choices(self.logprobs)
         if set(self.modalities) - {"text"}:
             raise unsupported("modalities", "the model writes only text")
         if self.functions:

@@ -1,16 +1,17 @@
-"""POST /v1/chat/completions and POST /v1/responses."""
+"""POST /v1/chat/completions, /v1/responses and /v1/completions."""
 
 from functools import partial
 
 from rkagent_server.models.catalog import Catalog
 from rkagent_server.routes.openai.chat_encoder import ChatEncoder
 from rkagent_server.routes.openai.chat_request import ChatRequest
+from rkagent_server.routes.openai.completions import CompletionEncoder, CompletionRequest
 from rkagent_server.routes.openai.errors import error_response
 from rkagent_server.routes.openai.responses_encoder import ResponsesEncoder
 from rkagent_server.routes.openai.responses_request import ResponsesRequest
 from rkagent_server.routes.openai.responses_store import ResponseStore
-from rkagent_server.routes.openai.wire import Defaults
 from rkagent_server.routes.protocol import Asked, Endpoint
+from rkagent_server.routes.wire import Defaults
 from rkagent_server.values.conversation import Json
 
 
@@ -40,3 +41,14 @@ def responses_endpoint(catalog: Catalog, defaults: Defaults) -> Endpoint:
         return Asked(model, conversation, encoder, wire.stream)
 
     return Endpoint("/responses", "responses", read, lambda error, _: error_response(error))
+
+
+def completions_endpoint(catalog: Catalog, defaults: Defaults) -> Endpoint:
+    def read(data: Json) -> Asked:
+        wire = CompletionRequest.read(data)
+        model, completion = catalog.find(wire.model), wire.completion(defaults)
+        echo = completion.prompt if wire.echo else ""
+        usage = bool(wire.stream_options and wire.stream_options.include_usage)
+        return Asked(model, completion, CompletionEncoder(model.name, echo, usage), wire.stream)
+
+    return Endpoint("/completions", "completions", read, lambda error, _: error_response(error))

@@ -2,6 +2,7 @@
 
 from starlette.responses import JSONResponse
 
+from rkagent_server.routes.encoding import error_headers
 from rkagent_server.routes.openai.replies import ErrorReply
 from rkagent_server.values.errors import ApiError
 from rkagent_server.values.text import well_formed
@@ -24,9 +25,7 @@ def error_reply(error: ApiError) -> ErrorReply:
 
 
 def error_response(error: ApiError) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
-    if error.retry_after is not None:
-        headers["Retry-After"] = str(error.retry_after)
-    elif error.code != "shutting_down":
+    headers = error_headers(error)
+    if error.retry_after is None and error.code != "shutting_down":
         headers["x-should-retry"] = "false"  # or the SDKs would spend NPU time on it twice more
     return JSONResponse(error_reply(error), error.status, headers)

@@ -94,6 +94,23 @@ class ChatCompletion(TypedDict):
     timings: dict[str, float]
 
 
+class TextChoice(TypedDict):
+    index: int
+    text: str
+    logprobs: None
+    finish_reason: FinishReason | None
+
+
+class TextCompletion(TypedDict):
+    id: str
+    object: Literal["text_completion"]
+    created: int
+    model: str
+    choices: list[TextChoice]
+    usage: NotRequired[ChatUsage]
+    timings: NotRequired[dict[str, float]]
+
+
 class ResponseUsage(TypedDict):
     input_tokens: int
     output_tokens: int

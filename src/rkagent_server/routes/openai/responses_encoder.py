@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
-from rkagent_server.routes.openai.encoding import SSE, new_id, sse
+from rkagent_server.routes.encoding import SSE, new_id, sse
 from rkagent_server.routes.openai.errors import error_reply
 from rkagent_server.routes.openai.replies import ResponseObject
 from rkagent_server.routes.openai.responses_request import ResponsesRequest

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rkagent_server.routes.openai import wire
-from rkagent_server.routes.openai.encoding import json_bytes
+from rkagent_server.routes import wire
+from rkagent_server.routes.encoding import json_bytes
 from rkagent_server.routes.openai.responses_store import ResponseStore
 from rkagent_server.routes.openai.responses_tools import (
     Offered,

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rkagent_server.routes.openai import wire
+from rkagent_server.routes import wire
+from rkagent_server.routes.openai.parameters import Generation
 from rkagent_server.routes.openai.responses_input import History, InputItem
 from rkagent_server.routes.openai.responses_store import ResponseStore
 from rkagent_server.routes.openai.responses_tools import (
@@ -16,7 +17,7 @@ from rkagent_server.routes.openai.responses_tools import (
     functions_in,
     read_choice,
 )
-from rkagent_server.routes.openai.wire import Wire, unsupported
+from rkagent_server.routes.wire import Wire, unsupported
 from rkagent_server.values import limits
 from rkagent_server.values.conversation import Conversation, Json, Message
 from rkagent_server.values.errors import BadRequest
@@ -31,7 +32,7 @@ class TextOptions(Wire):
     format: TextFormat | None = None
 
 
-class ResponsesRequest(wire.Generation):
+class ResponsesRequest(Generation):
     input: str | Annotated[list[InputItem], Field(max_length=limits.MESSAGES, fail_fast=True)] = (
         Field(examples=["Hello"])
     )

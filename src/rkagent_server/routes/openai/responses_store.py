@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from rkagent_server.routes.openai.encoding import json_bytes
+from rkagent_server.routes.encoding import json_bytes
 from rkagent_server.values import limits
 from rkagent_server.values.conversation import Json
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from rkagent_server.routes.openai import wire
-from rkagent_server.routes.openai.wire import Wire
+from rkagent_server.routes import wire
+from rkagent_server.routes.wire import Wire
 from rkagent_server.values import limits
 from rkagent_server.values.conversation import Json, Tool
 from rkagent_server.values.errors import BadRequest

@@ -1,4 +1,4 @@
-"""What the chat and responses requests have in common."""
+"""What the requests of all protocols have in common."""
 
 import json
 from collections.abc import Sequence
@@ -10,10 +10,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from rkagent_server.routes.body import parse_json
 from rkagent_server.settings import SAMPLING_TOP_K
 from rkagent_server.values import limits
-from rkagent_server.values.conversation import Conversation, Json, Message, Sampling, Tool, ToolCall
+from rkagent_server.values.conversation import (
+    Completion,
+    Conversation,
+    Json,
+    Sampling,
+    Tool,
+    ToolCall,
+)
 from rkagent_server.values.errors import BadRequest
 
-Effort = Annotated[str, Field(examples=["none", "low", "medium", "high"])]
+ModelName = Annotated[str, Field(description="A name from /v1/models. With one model, any name")]
+_Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
+Stops = _Stop | Annotated[list[_Stop], Field(max_length=limits.STOP_STRINGS, fail_fast=True)]
 MaxTokens = Annotated[int, Field(ge=-1, description="-1 means unset")]
 ToolName = Annotated[str, Field(pattern=r"^[\w.:/-]+$", max_length=128)]
 ChoiceMode = Literal["none", "auto", "required", "any"]
@@ -28,6 +37,10 @@ class Defaults:
     sampling: Sampling
     top_k_is_set: bool = False
     thinking: bool = False
+
+
+NO_PROBABILITIES = "the NPU runtime gives no probabilities"
+NO_INSERTION = "the daemon knows no model's markers for filling a gap. Write them in a raw prompt"
 
 
 def unsupported(param: str, why: str) -> BadRequest:
@@ -126,23 +139,24 @@ class PastCall(Wire):
         )
 
 
-class ReasoningOptions(Wire):
-    effort: Effort | None = None
+class PastToolCall(Wire):
+    id: str = ""
+    function: PastCall
 
 
-class TemplateOptions(Wire):
-    enable_thinking: bool | None = None
+PastCalls = Annotated[
+    list[PastToolCall], Field(max_length=limits.CALLS_IN_A_MESSAGE, fail_fast=True)
+]
 
 
-class StreamOptions(Wire):
-    include_usage: bool = False
+class OfferedTool(Wire):
+    type: Literal["function"] = "function"
+    function: Function
 
 
-class Generation(Wire):
-    """The parameters that both routes take."""
+class Sampled(Wire):
+    """The fields that choose among the model's tokens."""
 
-    model: str = Field("", description="A name from /v1/models. With one model, any name")
-    stream: bool = False
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=-1, le=_WIDEST_TOP_K, description="0 and -1 mean the widest")
@@ -150,51 +164,33 @@ class Generation(Wire):
     repetition_penalty: float | None = Field(None, gt=0, le=2)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
-    top_logprobs: int = 0
-    parallel_tool_calls: bool | None = None
-    enable_thinking: bool | None = None
-    chat_template_kwargs: TemplateOptions | None = None
-    reasoning_effort: Effort | None = None
-    reasoning: ReasoningOptions | None = None
 
-    def start(
-        self, messages: Sequence[Message], defaults: Defaults, **max_tokens: int | None
-    ) -> Conversation:
-        """Begin the Conversation. Of the `max_tokens` fields, the first that is set counts."""
-        if self.top_logprobs:
-            raise unsupported("top_logprobs", "the NPU runtime gives no probabilities")
-        sampling = self._sampling(defaults)
-        for name, value in reversed(max_tokens.items()):
-            if value == 0:
-                raise BadRequest(f"{name} must be at least 1.", param=name)
-            if value is not None and value > 0:
-                sampling = replace(sampling, max_tokens=value)
-        return Conversation(
-            tuple(messages),
-            sampling,
-            parallel_calls=self.parallel_tool_calls is not False,
-            thinking=self._thinking(defaults),
-        )
-
-    def _sampling(self, defaults: Defaults) -> Sampling:
+    def sampling(self, defaults: Defaults, **max_tokens: int | None) -> Sampling:
+        """Of the `max_tokens` fields, the first that is set counts."""
         names = {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty"}
         given = self.model_dump(include=names, exclude_none=True)
-        if self.top_k in (0, -1):  # "no limit" to vLLM and llama.cpp
-            given["top_k"] = _WIDEST_TOP_K
+        if self.top_k is not None and not 0 < self.top_k < _WIDEST_TOP_K:
+            given["top_k"] = _WIDEST_TOP_K  # 0 and -1 mean "no limit" to vLLM and llama.cpp
         if penalty := self.repeat_penalty or self.repetition_penalty:
             given["repeat_penalty"] = penalty
         if given.keys() & {"temperature", "top_p"} and not defaults.top_k_is_set:
             given.setdefault("top_k", SAMPLING_TOP_K)
+        for name, value in reversed(max_tokens.items()):
+            if value == 0:
+                raise BadRequest(f"{name} must be at least 1.", param=name)
+            if value is not None and value > 0:
+                given["max_tokens"] = value
         return replace(defaults.sampling, **given)
 
-    def _thinking(self, defaults: Defaults) -> bool:
-        effort = self.reasoning_effort or (self.reasoning and self.reasoning.effort)
-        wishes = (
-            self.enable_thinking,
-            self.chat_template_kwargs.enable_thinking if self.chat_template_kwargs else None,
-            effort not in ("none", "minimal") if effort else None,
-        )
-        return next((wish for wish in wishes if wish is not None), defaults.thinking)
+
+def stop_strings(stop: Stops) -> tuple[str, ...]:
+    return (stop,) if isinstance(stop, str) else tuple(stop)
+
+
+def completion(prompt: str, sampling: Sampling, stop: Stops) -> Completion:
+    if "\0" in prompt:
+        raise BadRequest("prompt holds a NUL, which the runtime cannot be given.", param="prompt")
+    return Completion(prompt, sampling, stop_strings(stop))
 
 
 def with_tools(

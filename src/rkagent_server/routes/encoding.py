@@ -1,9 +1,11 @@
-"""What the chat and responses encoders share."""
+"""What the encoders share."""
 
 import json
 import secrets
 from collections.abc import Mapping
 from typing import Any
+
+from rkagent_server.values.errors import ApiError
 
 SSE = "text/event-stream"
 # JSON allows these raw, but some clients split lines on them.
@@ -23,3 +25,10 @@ def json_bytes(value: object) -> bytes:
 def sse(data: Mapping[str, Any], event: str = "") -> bytes:
     head = f"event: {event}\n" if event else ""
     return b"%sdata: %s\n\n" % (head.encode(), json_bytes(data))
+
+
+def error_headers(error: ApiError) -> dict[str, str]:
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    if error.retry_after is not None:
+        headers["Retry-After"] = str(error.retry_after)
+    return headers

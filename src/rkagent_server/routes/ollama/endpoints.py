@@ -1,0 +1,37 @@
+"""POST /api/chat and POST /api/generate."""
+
+from dataclasses import replace
+from functools import partial
+
+from rkagent_server.models.catalog import Catalog
+from rkagent_server.routes.ollama.durations import keep_seconds
+from rkagent_server.routes.ollama.encoder import OllamaEncoder
+from rkagent_server.routes.ollama.errors import error_response
+from rkagent_server.routes.ollama.replies import TAG, DoneReason
+from rkagent_server.routes.ollama.requests import OllamaChat, OllamaGenerate
+from rkagent_server.routes.protocol import Asked, Endpoint
+from rkagent_server.routes.wire import Defaults
+from rkagent_server.values.conversation import Conversation, Json
+
+_Kind = type[OllamaChat] | type[OllamaGenerate]
+
+
+def ollama_endpoints(catalog: Catalog, defaults: Defaults, *, trims: bool) -> list[Endpoint]:
+    """`trims` holds for a request that has no `truncate`. Ollama's clients count on it."""
+
+    def read(kind: _Kind, data: Json) -> Asked:
+        wire = kind.read(data)
+        model, keep = catalog.find(wire.model), keep_seconds(wire.keep_alive)
+        task = wire.task(defaults, model.context)
+        if isinstance(task, Conversation) and task.trims is None:
+            task = replace(task, trims=trims)
+        errand: DoneReason | None = None if task else "unload" if keep == 0 else "load"
+        name = model.name + TAG if wire.model.endswith(TAG) else model.name
+        encoder = OllamaEncoder(name, chat=kind is OllamaChat, errand=errand)
+        return Asked(model, task, encoder, wire.stream, keep)
+
+    def endpoint(name: str, kind: _Kind) -> Endpoint:
+        reader = partial(read, kind)
+        return Endpoint(f"/api/{name}", f"ollama_{name}", reader, lambda e, _: error_response(e))
+
+    return [endpoint("chat", OllamaChat), endpoint("generate", OllamaGenerate)]

@@ -1,0 +1,163 @@
+"""Ollama's routes about models. None of them loads one, or waits for the worker."""
+
+import asyncio
+import hashlib
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from rkagent_server.engine.engine import Engine
+from rkagent_server.models.catalog import Catalog
+from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.spec import ModelSpec
+from rkagent_server.prompt.builtin import family_of
+from rkagent_server.routes.body import BodyReader, off_loop, parse_body
+from rkagent_server.routes.generation import CLIENT_LEFT
+from rkagent_server.routes.ollama import replies
+from rkagent_server.routes.ollama.durations import FOREVER
+from rkagent_server.routes.ollama.encoder import timestamp
+from rkagent_server.routes.ollama.errors import error_response
+from rkagent_server.routes.ollama.requests import OllamaShow
+from rkagent_server.routes.paths import OLLAMA_ROOT
+from rkagent_server.values.errors import ApiError, Refusal
+from rkagent_server.values.model_names import parameter_count_in, quantisation_in
+
+# Clients compare this with Ollama's releases, to tell what they may send. This one brought `think`.
+API_VERSION = "0.9.0"
+_READ_ONLY = "The daemon connects to nothing, and never changes its models."
+_NO_EMBEDDINGS = "This daemon gives no embeddings."
+_NOT_OFFERED = {
+    "pull": f"{_READ_ONLY} Run `rkagent pull OWNER/REPO` on its machine.",
+    "delete": f"{_READ_ONLY} Run `rkagent rm NAME` on its machine.",
+    "copy": f"{_READ_ONLY} --model-alias gives a model another name.",
+    "create": f"{_READ_ONLY} Put the model's file in its store.",
+    "blobs/{digest}": f"{_READ_ONLY} Put the model's file in its store.",
+    "push": _READ_ONLY,
+    "embed": _NO_EMBEDDINGS,
+    "embeddings": _NO_EMBEDDINGS,
+}
+
+
+@dataclass(frozen=True)
+class OllamaModels:
+    engine: Engine[ModelSpec, LoadedModel]
+    catalog: Catalog
+    bodies: BodyReader
+
+    def routes(self) -> list[Route]:
+        return [
+            Route(OLLAMA_ROOT, _greet),
+            Route("/api/version", _version),
+            Route("/api/tags", self._tags),
+            Route("/api/ps", self._processes),
+            Route("/api/show", self._show, methods=["POST"]),
+            *(
+                Route(f"/api/{path}", partial(_refuse, why), methods=["POST", "DELETE", "HEAD"])
+                for path, why in _NOT_OFFERED.items()
+            ),
+        ]
+
+    async def _tags(self, request: Request) -> Response:
+        def listing() -> replies.OllamaTags:
+            specs = self.catalog.all() | self.catalog.aliases()
+            return {"models": [_listed(name, spec) for name, spec in specs.items()]}
+
+        return JSONResponse(await asyncio.to_thread(listing))
+
+    async def _processes(self, request: Request) -> Response:
+        return JSONResponse(await asyncio.to_thread(self._in_memory))
+
+    async def _show(self, request: Request) -> Response:
+        try:
+            async with self.bodies.read(request) as body:
+                return JSONResponse(await off_loop(self._describe, body))
+        except ApiError as error:
+            return error_response(error)
+        except ClientDisconnect:
+            return Response(status_code=CLIENT_LEFT)
+
+    def _in_memory(self) -> replies.OllamaProcesses:
+        running: list[replies.OllamaProcess] = []
+        for slot in reversed(self.engine.models.loaded()):
+            model, left = slot.model, slot.expires - time.monotonic()
+            if model is None or (left <= 0 and not self.engine.busy):
+                continue  # the worker is unloading it
+            running.append(
+                {
+                    **_listed(slot.spec.name, slot.spec),
+                    "size": slot.memory,
+                    "size_vram": slot.memory if slot.spec.backend == "rkllm" else 0,
+                    "expires_at": timestamp(time.time() + min(left, FOREVER)),
+                    "context_length": model.profile.info.context,
+                }
+            )
+        return {"models": running}
+
+    def _describe(self, body: bytearray) -> replies.OllamaDescription:
+        from rkagent_server.prompt.thinking import can_think  # late, since it brings Jinja
+
+        asked = OllamaShow.read(parse_body(body))
+        spec = self.catalog.find(asked.model or asked.name)
+        listed, loaded = _listed(spec.name, spec), self.engine.models.get(spec)
+        context = loaded.profile.info.context if loaded else spec.context
+        thinks = can_think(spec.path, spec.template, loaded.profile.format if loaded else None)
+        architecture = listed["details"]["family"]
+        return {
+            "modelfile": "",
+            "parameters": f"num_ctx {context}",
+            "template": "",  # clients would read it as Go's
+            "details": listed["details"],
+            "model_info": {
+                "general.architecture": architecture,
+                "general.basename": spec.name,
+                f"{architecture}.context_length": context,
+            },
+            # A model whose template knows no tools is taught them by the daemon.
+            "capabilities": ["completion", "tools", *(["thinking"] if thinks else [])],
+            "modified_at": listed["modified_at"],
+        }
+
+
+async def _greet(request: Request) -> Response:
+    return PlainTextResponse(replies.GREETING)
+
+
+async def _version(request: Request) -> Response:
+    return JSONResponse(replies.OllamaVersion(version=API_VERSION))
+
+
+async def _refuse(why: str, request: Request) -> Response:
+    return error_response(Refusal(501, "not_implemented", why))
+
+
+def _listed(name: str, spec: ModelSpec) -> replies.OllamaModel:
+    stats: list[os.stat_result] = []
+    for path in dict.fromkeys(spec.files()):
+        with suppress(OSError):
+            stats.append(path.stat())
+    size, changed = sum(s.st_size for s in stats), max((s.st_mtime for s in stats), default=0)
+    tagged = name if ":" in name else name + replies.TAG
+    file = spec.path.name
+    family = family_of(file) or "unknown"
+    return {
+        "name": tagged,
+        "model": tagged,
+        "modified_at": timestamp(changed),
+        "size": size,
+        # Not of the contents, which would take a minute to read. It changes when they do.
+        "digest": hashlib.sha256(ascii((spec.source, size, changed)).encode()).hexdigest(),
+        "details": {
+            "parent_model": "",
+            "format": "rkllm" if spec.backend == "rkllm" else "gguf",
+            "family": family,
+            "families": [family],
+            "parameter_size": parameter_count_in(file),
+            "quantization_level": quantisation_in(file).upper(),
+        },
+    }

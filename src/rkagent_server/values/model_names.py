@@ -1,0 +1,20 @@
+"""What a model's name says of it. Each reader gives the empty string where it says nothing."""
+
+import re
+
+_QUANTISATION = re.compile(
+    r"w\d+a\d+(?:[-_]g\d+)?|(?<![a-z])(?:i?q\d(?:_[a-z\d]+)*|b?fp?(?:16|32))"
+)
+_SIZE = re.compile(r"(?<![\d.])\d+(?:\.\d+)?[BM](?![A-Z])")
+
+
+def quantisation_in(name: str) -> str:
+    """Such as "w8a8_g128" or "q4_k_m". In a path, the last one counts."""
+    found = _QUANTISATION.findall(name.lower())
+    return found[-1].replace("-", "_") if found else ""
+
+
+def parameter_count_in(name: str) -> str:
+    """Such as "1.5B" or "360M"."""
+    found = _SIZE.search(name.upper())
+    return found[0] if found else ""
