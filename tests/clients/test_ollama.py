@@ -108,6 +108,7 @@ def test_the_python_client_manages_a_store(tmp_path):
         assert client.generate(f"{LARGE}:latest", keep_alive="10m").done_reason == "load"
         [loaded] = client.ps().models
         assert 590 < (loaded.expires_at - datetime.now(UTC)).total_seconds() <= 600
+        client.chat(LARGE, user("go"))  # which the next request repeats
         assert client.chat(f"{LARGE}:latest", user("go"), keep_alive=-1).model == f"{LARGE}:latest"
         assert client.ps().models[0].expires_at.year > loaded.expires_at.year + 50
         assert client.chat(LARGE, keep_alive=0).done_reason == "unload" and not client.ps().models

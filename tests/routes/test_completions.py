@@ -29,6 +29,7 @@ def test_the_prompt_and_the_reply_pass_as_they_are(served_on_both):
     )
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the SDK's view of this route
 @pytest.mark.parametrize(
     ("fields", "text", "reason"),
     [

@@ -64,7 +64,8 @@ class GenerationRoutes:
         key = None
         if model is not None:
             key = await off_loop(self.repeats.key, spec, model.profile, task)
-        may_repeat &= asked.keep_seconds != 0  # an order to unload must reach the engine
+        # A wish to keep or unload the model must reach the engine, wherever it can be granted.
+        may_repeat &= asked.keep_seconds is None or not self.engine.models.policy.on_demand
         if key and may_repeat and (replay := self.repeats.replay(key)):
             self.metrics.repeats.inc()
             return replay
