@@ -66,6 +66,7 @@ class Daemon:
         )
         self._options = ChatOptions(
             trim=settings.overflow == "trim" or (settings.overflow is None and as_text),
+            shorten_tools=settings.overflow != "error",
             thinking_budget=settings.thinking_budget,
             tool_system_text=settings.tool_system_prompt,
             aliases=settings.alias,

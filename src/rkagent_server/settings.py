@@ -90,7 +90,8 @@ class Settings(BaseModel):
     stall_timeout: float = _about("Seconds with no token before a run is aborted", 30, gt=0, le=1e5)
     cool_above: float | None = _about("Wait between runs while the chip is above this, in °C", gt=0)
     overflow: Literal["error", "trim"] | None = _about(
-        "What a long prompt gets; by default error, and trim with --tool-calls text"
+        "What a long prompt gets; by default shorter tools, then an error, or trim with "
+        "--tool-calls text"
     )
 
     max_tokens: int = _about("Default length of a reply", 512, ge=1)

@@ -50,6 +50,7 @@ class ChatJob:
             self._ledger.failed(error)
             raise
         outlet.accept()
+        self._ledger.showed(plan.shown)
         self._ledger.replied("aborted" if outlet.closed else finish.reason)
         if not outlet.closed:
             self._remember(outlet.events, finish)

@@ -2,11 +2,15 @@
 
 import logging
 import time
+from typing import TYPE_CHECKING
 
 from rkagent_server.chat.metrics import Metrics
 from rkagent_server.engine.backend import RunStats
 from rkagent_server.values.errors import ApiError
 from rkagent_server.values.events import Usage
+
+if TYPE_CHECKING:  # the port does not wait for what this imports
+    from rkagent_server.prompt.shortening import Shown
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +33,13 @@ class Ledger:
         usage.completion_tokens += stats.decoded_tokens
         usage.reasoning_tokens += thought
         usage.steered_tokens += max(0, stats.supplied_tokens - stats.splices)
+
+    def showed(self, shown: "Shown") -> None:
+        if shown.omitted:
+            names = ", ".join(shown.omitted)
+            logger.warning("To fit the context, these tools were not shown: %s", names)
+        if shown.summary:
+            logger.info("The tools were shortened to fit the context: %s", shown.summary)
 
     def replied(self, reason: str) -> None:
         usage = self.usage

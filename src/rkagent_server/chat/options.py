@@ -8,6 +8,7 @@ from pathlib import Path
 @dataclass(frozen=True)
 class ChatOptions:
     trim: bool
+    shorten_tools: bool
     thinking_budget: int
     tool_system_text: str | None  # None for the built-in one
     aliases: Mapping[str, str]

@@ -32,7 +32,7 @@ class Outlet:
     def accept(self) -> None:
         """Tell the client that its prompt fits, unless it has been told."""
         if not self.events:
-            self._put(Accepted(self._plan.dropped))
+            self._put(Accepted(self._plan.dropped, self._plan.shown.summary))
 
     def begin_attempt(self) -> None:
         self._earlier, self._echo = self.words.strip(), ""

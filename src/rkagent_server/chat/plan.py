@@ -1,6 +1,7 @@
 """All that can be done for a request before it has the model: check, render and fit."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,21 +9,43 @@ from dataclasses import dataclass, replace
 from rkagent_server.calls.markers import CALL_OPENERS
 from rkagent_server.calls.toolset import Toolset, compile_schema
 from rkagent_server.chat.options import ChatOptions
+from rkagent_server.chat.tool_room import ToolRoom
 from rkagent_server.models.loaded import ModelProfile
 from rkagent_server.prompt import fitting
 from rkagent_server.prompt.compact import TOOL_SYSTEM_TEXT
 from rkagent_server.prompt.formats import Rendered
-from rkagent_server.prompt.turns import has_tool_history
+from rkagent_server.prompt.recent import Recent
+from rkagent_server.prompt.shortening import Shown
+from rkagent_server.prompt.turns import has_tool_history, split_system
 from rkagent_server.schemas.sloppy import tidy_schemas
-from rkagent_server.values.conversation import Conversation, Message
+from rkagent_server.values.conversation import Conversation, Message, Tool
 from rkagent_server.values.errors import ContextOverflow
 
 _REPLAYED_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _USUAL_CHARACTERS_A_TOKEN = 4
+_ROOM_FOR_A_CALL = 128  # tokens
+
+_checked: Recent[tuple[tuple[Tool, ...], Toolset]] = Recent()
 
 
 def _characters(messages: Sequence[Message]) -> int:
     return sum(len(m.content) + sum(len(str(c.arguments)) for c in m.calls) for m in messages)
+
+
+def _prefix_scale(rendered: Rendered, counted: int) -> float:
+    """A prefix's estimate over its true length, as far as no turn can explain what was counted."""
+    prefix = rendered.prompt.prefix
+    if prefix is None or not prefix.likely:
+        return 1
+    at_least = max(counted - (rendered.length.most - prefix.longest), prefix.likely)
+    return math.floor(10 * prefix.likely / at_least) / 10  # coarse, so that requests agree
+
+
+def _check(
+    conversation: Conversation, allowed: Sequence[str] | None, options: ChatOptions
+) -> tuple[tuple[Tool, ...], Toolset]:
+    tools = tidy_schemas(conversation).tools
+    return tools, Toolset(tools, allowed, options.aliases)
 
 
 @dataclass(frozen=True)
@@ -40,11 +63,14 @@ class Plan:
     def __init__(
         self, conversation: Conversation, model: ModelProfile, options: ChatOptions
     ) -> None:
-        conversation = tidy_schemas(conversation)
-        self.conversation, self.model, self.options = conversation, model, options
         choice = conversation.tool_choice
         allowed = () if choice == "none" else conversation.allowed_tools or None
-        self.tools = Toolset(conversation.tools, allowed, options.aliases)
+        tools, self.tools = _checked.get(
+            (conversation.tools, allowed, *options.aliases.items()),
+            lambda: _check(conversation, allowed, options),
+        )
+        conversation = replace(tidy_schemas(replace(conversation, tools=())), tools=tools)
+        self.conversation, self.model, self.options = conversation, model, options
         self.call_required = choice == "required"
         self.after_result = conversation.messages[-1].role == "tool"
         self.reply_schema = None
@@ -57,7 +83,9 @@ class Plan:
             self._begun = self.messages.pop().content
             self._thinking = self._begun.startswith("<think>")  # a closed one has been dropped
         self.dropped = 0
-        self.first = self._fit(1.0)
+        # A named choice still shows every tool, which keeps the cached prefix.
+        self.shown = Shown(tools if self.tools.callable else ())
+        self.first = self._fit()
 
     @property
     def surely_fits(self) -> bool:
@@ -69,11 +97,10 @@ class Plan:
         return bool(self._begun) and not self._thinking
 
     def trim_further(self, overflow: ContextOverflow) -> bool:
-        """Drop more turns, as the runtime has counted more than was estimated. False if none."""
-        before = self.dropped
-        if self.options.trim:
-            self.first = self._fit(self.first.length.likely / overflow.tokens)
-        return self.dropped != before
+        """Fit again, as the runtime has counted more than was estimated. False if nothing gave."""
+        before = self.first.length.likely
+        self.first = self._fit(before / overflow.tokens, _prefix_scale(self.first, overflow.tokens))
+        return self.first.length.likely < before
 
     def render(self, step: Step, start: str = "") -> Rendered:
         """The prompt of a step. `start` begins the model's answer for it."""
@@ -83,14 +110,14 @@ class Plan:
 
     def _render(self, messages: Sequence[Message], step: Step, start: str = "") -> Rendered:
         chat_format = self.model.format
-        # A named choice still shows every tool, which keeps the cached prefix.
-        tools = self.conversation.tools if step.with_tools and self.tools.callable else ()
+        shown = self.shown if step.with_tools else Shown(())
         thinking = self._thinking and not step.extra  # a retry does not think again
         begun = "" if self._thinking and step.extra else self._begun
         if step.thought is not None:  # only a raw prompt can hold it. Another just goes without
             thinking, start = (thinking, step.thought) if chat_format.raw else (False, "")
         note = [Message("user", text)] if (text := self._note(step.with_tools)) else []
-        return chat_format.render([*messages, *step.extra, *note], tools, thinking, start, begun)
+        turns = [*messages, *step.extra, *note]
+        return chat_format.render(turns, shown.tools, thinking, start, begun, dense=shown.dense)
 
     def _note(self, with_tools: bool) -> str:
         """Tell the model what the request demands. At the end, this costs no cached prefix."""
@@ -108,23 +135,44 @@ class Plan:
         schema = json.dumps(self.conversation.reply_schema, ensure_ascii=False)
         return f"{lead} with JSON only, valid against this schema: {schema}"
 
-    def _fit(self, scale: float) -> Rendered:
-        context = self.model.info.context
+    def _fit(self, scale: float = 1, prefix_scale: float = 1) -> Rendered:
+        """Shorten the tools and drop turns, as far as the options allow and the context demands."""
+        context, most_tokens = self.model.info.context, self.conversation.sampling.max_tokens
+        tool_room = self._tool_room()
+        if tool_room is not None:
+            self.shown = tool_room.usual(prefix_scale)
         if self.options.trim:
-            room = context - min(self.conversation.sampling.max_tokens, context // 4)
-            kept = fitting.trim(
-                self.messages, self._length, int((room - fitting.RESERVED_TOKENS) * scale)
-            )
+            room = context - min(most_tokens, context // 4) - fitting.RESERVED_TOKENS
+            kept = fitting.trim(self.messages, self._length, int(room * scale))
             self.dropped += len(self.messages) - len(kept)
             self.messages = kept
-        characters = _characters(self.messages) + len(self._begun)
-        if characters > context * fitting.MOST_CHARACTERS_A_TOKEN:  # spare the work of rendering it
-            raise ContextOverflow(characters // _USUAL_CHARACTERS_A_TOKEN, context, estimated=True)
+        self._refuse_unread(self.messages)
         rendered = self._render(self.messages, Step())
+        room = context - min(most_tokens, _ROOM_FOR_A_CALL) - fitting.RESERVED_TOKENS
+        if tool_room is not None and rendered.length.likely > room * scale:
+            for shown in tool_room.shorter(self.shown):
+                self.shown = shown
+                rendered = self._render(self.messages, Step())
+                if rendered.length.likely <= room * scale:
+                    break
         least, likely, most = rendered.length
         if least + fitting.RESERVED_TOKENS > context:
             raise ContextOverflow(likely, context, estimated=least != most)
         return rendered
+
+    def _tool_room(self) -> ToolRoom | None:
+        if not (self.options.shorten_tools and self.shown.tools):
+            return None
+        system, _ = split_system(self.messages)
+        self._refuse_unread([Message("system", system)])
+        asked = self.conversation
+        return ToolRoom(self.model, system, asked.tools, asked.allowed_tools)
+
+    def _refuse_unread(self, messages: Sequence[Message]) -> None:
+        """Spare the work of rendering what cannot fit."""
+        characters, context = _characters(messages) + len(self._begun), self.model.info.context
+        if characters > context * fitting.MOST_CHARACTERS_A_TOKEN:
+            raise ContextOverflow(characters // _USUAL_CHARACTERS_A_TOKEN, context, estimated=True)
 
     def _length(self, messages: Sequence[Message]) -> int:
         fewest = (_characters(messages) + len(self._begun)) // fitting.MOST_CHARACTERS_A_TOKEN

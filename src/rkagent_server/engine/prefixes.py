@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-import os.path
 import time
+from bisect import bisect_left
 
 from rkagent_server.engine.backend import Backend, RunStats, Traits
 from rkagent_server.engine.snapshots import Snapshot, SnapshotStore
@@ -109,11 +109,14 @@ class PrefixCache:
 
     def count_reused(self, prompt: Prompt, shared: int, prompt_tokens: int) -> int:
         """The tokens in a prompt's first `shared` characters. With no tokenizer, an estimate."""
-        if self._tokenizer is not None:
-            return min(len(self._tokenizer.encode(prompt.text[:shared])), prompt_tokens)
         known, known_length = 0, 0
-        if (snapshot := self.saved(prompt)) and prompt.prefix and shared >= len(prompt.prefix.text):
-            known, known_length = snapshot.tokens, len(prompt.prefix.text)
+        prefix = prompt.prefix if prompt.prefix and shared >= len(prompt.prefix.text) else None
+        if self._tokenizer is not None:
+            known, known_length = (prefix.longest, len(prefix.text)) if prefix else (0, 0)
+            more = self._tokenizer.encode(prompt.text[known_length:shared])
+            return min(known + len(more), prompt_tokens)
+        if prefix and (snapshot := self.saved(prompt)):
+            known, known_length = snapshot.tokens, len(prefix.text)
         rest = len(prompt.text[known_length:].encode()) or 1
         share = len(prompt.text[known_length:shared].encode()) / rest
         return known + int((prompt_tokens - known) * share)
@@ -132,7 +135,9 @@ class PrefixCache:
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def _shared_with(self, prompt: Prompt) -> int:
-        return len(os.path.commonprefix([self._resident, prompt.text]))  # noqa: RUF071
+        held, text = self._resident, prompt.text
+        # os.path.commonprefix takes a step of Python for each character.
+        return bisect_left(range(len(held)), True, key=lambda n: not text.startswith(held[: n + 1]))
 
     def _restore_if_cheaper(self, prompt: Prompt) -> None:
         if prompt.prefix is not None and (snapshot := self.saved(prompt)):

@@ -60,10 +60,10 @@ class Escaper:
     def tool(self, tool: Tool) -> Tool:
         return Tool(self.text(tool.name), self.text(tool.description), self._value(tool.parameters))
 
-    def last_control_end(self, text: str) -> int:
-        """Where the last control token in `text` ends, or 0."""
+    def last_control(self, text: str) -> tuple[int, int]:
+        """Where the last control token in `text` starts and ends. Both are 0 if there is none."""
         matches = self._candidates.finditer(text)
-        return max((match.end(1) for match in matches if self._is_control(match[1])), default=0)
+        return max((m.span(1) for m in matches if self._is_control(m[1])), default=(0, 0))
 
     def _is_control(self, tag: str) -> bool:
         return tag in self._controls or bool(_BARRED.fullmatch(tag))

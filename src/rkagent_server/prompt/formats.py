@@ -41,9 +41,12 @@ class ChatFormat(Protocol):
         thinking: bool,
         start: str = "",
         begun: str = "",
+        *,
+        dense: bool = False,
     ) -> Rendered:
         """Write the prompt. A refusal is a BadRequest.
 
         The model's turn opens with `begun`, a client's words, which with `thinking` are a thought.
         `start` follows, which is the daemon's own text and so is not escaped.
+        `dense` asks for one line a tool, where the template would write more.
         """

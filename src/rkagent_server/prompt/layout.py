@@ -4,13 +4,16 @@ from rkagent_server.calls import styles
 from rkagent_server.calls.toolset import single_string_parameter
 from rkagent_server.prompt import compact, turns
 from rkagent_server.prompt.abilities import Abilities, with_tools
+from rkagent_server.prompt.dense import dense_prompt
 from rkagent_server.values.conversation import Json, Message, Tool
 
 _PLAIN_RESULT = "The tool ran, and returned:\n{result}\n\nTell me the outcome briefly."
 
 
 class Layout:
-    def __init__(self, can: Abilities, system: str, tools: list[Tool], always_thinks: bool) -> None:
+    def __init__(
+        self, can: Abilities, system: str, tools: list[Tool], always_thinks: bool, dense: bool
+    ) -> None:
         self._can = can
         self._tools = [turns.tool_json(tool) for tool in tools] if can.tools else []
         self._head = [Message("system", system)] if system else []
@@ -19,7 +22,11 @@ class Layout:
         self._knows_result_tags = bool(can.tools or tools)
         self._single_parameter = ""
         self.style = can.style if can.tools else styles.BY_NAME[compact.STYLE]
-        if tools and not can.tools:
+        if tools and can.tools and dense:
+            self.style = can.style or styles.JSON_TAGS
+            self._tools, self._head = [], dense_prompt(system, tools, self.style)
+            self._history_in_words |= can.style is None  # or it would show another form of call
+        elif tools and not can.tools:
             only = single_string_parameter(tools[0].parameters) if len(tools) == 1 else None
             if only and always_thinks:
                 self._head, self.style = _single_string_prompt(system, tools[0], only), None

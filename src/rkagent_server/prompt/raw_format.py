@@ -1,20 +1,34 @@
 """The whole conversation as one prompt, templated here, for the runtime's raw mode."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
 
 from rkagent_server.prompt import turns
-from rkagent_server.prompt.abilities import probe
+from rkagent_server.prompt.abilities import Abilities, probe
 from rkagent_server.prompt.escaping import Escaper
 from rkagent_server.prompt.estimates import Length, estimate
 from rkagent_server.prompt.formats import COMMON_END_MARKERS, Rendered
 from rkagent_server.prompt.jinja import JinjaTemplate, TemplateRefused
 from rkagent_server.prompt.layout import Layout
+from rkagent_server.prompt.recent import Recent
 from rkagent_server.values.conversation import Message, Prompt, TemplateSource, Tool
 from rkagent_server.values.errors import BadRequest
 
 _STAND_IN = "\0first words\0"  # no escaped text holds a NUL
 _R1_OPENER = "<｜Assistant｜>"
+
+
+@dataclass(frozen=True)
+class _Head:
+    """What follows from the system message and the tools alone, which is most of the work."""
+
+    layout: Layout
+    text: str  # up to and with a control token, so no token spans its end
+    last_control: str
+    prompt: Prompt
+    length: Length
 
 
 class RawFormat:
@@ -28,6 +42,7 @@ class RawFormat:
         self._template = JinjaTemplate(source)
         self._can = probe(self._template)
         self._escaper = Escaper(source.tokenizer.control_tokens if source.tokenizer else ())
+        self._heads: Recent[_Head] = Recent()
         self._always_thinks = _R1_OPENER in self._can.opener[False] or _opens_thought(
             self._can.opener[False]
         )
@@ -48,27 +63,40 @@ class RawFormat:
         thinking: bool,
         start: str = "",
         begun: str = "",
+        *,
+        dense: bool = False,
     ) -> Rendered:
-        system, rest = turns.split_system([self._escaper.message(m) for m in messages])
-        offered = [self._escaper.tool(tool) for tool in tools]
-        rest = turns.link_results(rest)
+        system, rest = turns.split_system(messages)
+        rest = turns.link_results([self._escaper.message(message) for message in rest])
         tag = "<think>" if begun and thinking else ""
         begun = tag + self._escaper.message(Message("assistant", begun.removeprefix(tag))).content
         refusal = None
         # A template may raise on what its model never saw: two calls at once, an odd schema.
         in_words = replace(self._can, past_calls=False)
+        asked = (system, tuple(tools), dense, thinking)
         for can in (self._can, in_words, replace(in_words, tools=None)):
-            layout = Layout(can, system, offered, self._always_thinks)
+            key = (can.past_calls, can.tools, *asked, date.today())  # a template may show the date
             try:
-                return self._finish(layout, rest, thinking, begun, start)
+                head = self._heads.get(key, partial(self._head, can, *asked))
+                return self._finish(head, rest, thinking, begun, start)
             except TemplateRefused as error:
                 refusal = error
         raise BadRequest(f"The model's chat template refused this: {refusal}", param="messages")
 
+    def _head(
+        self, can: Abilities, system: str, tools: Sequence[Tool], dense: bool, thinking: bool
+    ) -> _Head:
+        system = self._escaper.message(Message("system", system)).content
+        offered = [self._escaper.tool(tool) for tool in tools]
+        layout = Layout(can, system, offered, self._always_thinks, dense)
+        sample = self._template.render(*layout.arrange([Message("user", _STAND_IN)]), thinking)
+        start, end = self._escaper.last_control(sample.partition(_STAND_IN)[0])
+        return _Head(layout, sample[:end], sample[start:end], *self._encode(sample[:end]))
+
     def _finish(
-        self, layout: Layout, rest: list[Message], thinking: bool, begun: str, start: str
+        self, head: _Head, rest: list[Message], thinking: bool, begun: str, start: str
     ) -> Rendered:
-        text = self._template.render(*layout.arrange(rest), thinking)
+        text = self._template.render(*head.layout.arrange(rest), thinking)
         opener = self._can.opener[thinking]
         if rest and rest[-1].role == "tool" and not text.endswith(opener):
             text = text.removesuffix(self._can.turn_end) + self._can.turn_end + opener
@@ -81,13 +109,27 @@ class RawFormat:
             text = text.rstrip().removesuffix("<think>")
         text += begun + start
         in_thought = (goes_on_thinking and not start) or _opens_thought(text)
-        prompt, length = self._encode(text)
-        sample = self._template.render(*layout.arrange([Message("user", _STAND_IN)]), thinking)
-        shared = sample.partition(_STAND_IN)[0]
-        shared = shared[: self._escaper.last_control_end(shared)]
-        if shared and text.startswith(shared):
-            prompt = replace(prompt, prefix=self._encode(shared)[0])
-        return Rendered(prompt, length, layout.style, in_thought)
+        if head.text and text.startswith(head.text):
+            prompt, length = self._encode_after(head, text)
+            prompt = replace(prompt, prefix=head.prompt)
+        else:
+            prompt, length = self._encode(text)
+        return Rendered(prompt, length, head.layout.style, in_thought)
+
+    def _encode_after(self, head: _Head, text: str) -> tuple[Prompt, Length]:
+        """What `_encode` gives, without going through the head again."""
+        rest = text[len(head.text) :]
+        if self.tokenizer is None:
+            length = Length(*map(sum, zip(head.length, estimate(rest), strict=True)))
+            return Prompt(head.prompt.text + rest, None, length.most, likely=length.likely), length
+        if head.last_control not in self.tokenizer.control_tokens:
+            return self._encode(text)
+        # With its control token before it, the rest gains no space as the start of a text would.
+        control = self.tokenizer.encode(head.last_control)
+        ids = self.tokenizer.encode(head.last_control + rest)[len(control) :]
+        count = head.prompt.longest + len(ids)
+        sent = None if head.prompt.ids is None else (*head.prompt.ids, *ids)
+        return Prompt(head.prompt.text + rest, sent, count), Length(count, count, count)
 
     def _encode(self, text: str) -> tuple[Prompt, Length]:
         bos = self._source.bos_token if self._source.adds_bos else ""

@@ -40,6 +40,8 @@ class RuntimeFormat:
         thinking: bool,
         start: str = "",
         begun: str = "",
+        *,
+        dense: bool = False,
     ) -> Rendered:
         if begun:
             raise BadRequest(

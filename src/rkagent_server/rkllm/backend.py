@@ -11,6 +11,7 @@ from rkagent_server.rkllm.causes import explain_failure
 from rkagent_server.rkllm.driver import old_driver_warning
 from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
+from rkagent_server.rkllm.lengths import PrefixLengths
 from rkagent_server.rkllm.library import (
     NEEDS_TEMPLATE,
     find_library,
@@ -54,6 +55,7 @@ class RkllmBackend(Backend):
         self._handle: Handle | None = None
         self._tools = ("", "")
         self._run: Run | None = None
+        self._lengths = PrefixLengths()
         self._saving = False
         self._raw_mode_pending = raw
 
@@ -90,6 +92,7 @@ class RkllmBackend(Backend):
         self._prepare(prompt.turn or RuntimeTurn())
         if not handle.features.counts_tokens:
             return self._execute(self._estimated(prompt), sampling, on_token, traits)
+        prompt = self._lengths.tightened(prompt)
         room = handle.context - CONTEXT_MARGIN - prompt.longest
         unmeasurable = prompt.ids is None and not pauses_cleanly(traits)
         if unmeasurable and room < min(sampling.max_tokens, _ROOM_WORTH_MEASURING):
@@ -98,7 +101,10 @@ class RkllmBackend(Backend):
             prompt = replace(prompt, longest=stats.prompt_tokens)
             if stats.prompt_tokens >= handle.context - CONTEXT_MARGIN:
                 raise ContextOverflow(stats.prompt_tokens, handle.context)
-        return self._execute(prompt, sampling, on_token, traits)
+        stats = self._execute(prompt, sampling, on_token, traits)
+        if stats.decoded_tokens:
+            self._lengths.note(prompt, stats.prompt_tokens)
+        return stats
 
     def save(self, prefix: Prompt, path: Path) -> int:
         handle = self._loaded()

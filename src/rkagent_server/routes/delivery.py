@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 KEEP_ALIVE = 5.0
 TRIMMED_HEADER = "X-Trimmed-Messages"
+SHORTENED_HEADER = "X-Shortened-Tools"
 
 
 class _Stream(EventSourceResponse):
@@ -49,8 +50,10 @@ async def deliver(request: Request, ticket: Ticket, encoder: Encoder, *, stream:
 
 
 def _headers(first: Event | None) -> dict[str, str]:
-    dropped = first.dropped_messages if isinstance(first, Accepted) else 0
-    return {TRIMMED_HEADER: str(dropped)} if dropped else {}
+    if not isinstance(first, Accepted):
+        return {}
+    values = {TRIMMED_HEADER: first.dropped_messages, SHORTENED_HEADER: first.shortened_tools}
+    return {name: str(value) for name, value in values.items() if value}
 
 
 async def _chunks(ticket: Ticket, encoder: Encoder) -> AsyncIterator[bytes]:

@@ -1,17 +1,31 @@
 """A request as plain values, whichever route it came by."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tool:
+    """Two are equal if a prompt would show them alike, so the work done on one can be kept."""
+
     name: str
     description: str
     parameters: Json
+
+    @cached_property
+    def _spelling(self) -> tuple[str, str, str]:
+        return self.name, self.description, json.dumps(self.parameters)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tool) and self._spelling == other._spelling
+
+    def __hash__(self) -> int:
+        return hash(self._spelling)
 
 
 @dataclass(frozen=True)

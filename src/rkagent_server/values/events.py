@@ -13,6 +13,7 @@ class Accepted:
     """The prompt fits the context. It comes first, and once."""
 
     dropped_messages: int = 0
+    shortened_tools: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""How much of the context a request's tools may take, and the form that keeps them to it."""
+
+from collections.abc import Iterator, Sequence
+
+from rkagent_server.models.loaded import ModelProfile
+from rkagent_server.prompt.recent import Recent
+from rkagent_server.prompt.shortening import Form, Shown, fullest, in_form
+from rkagent_server.values.conversation import Message, Tool
+
+_LEFT_FOR_TURNS = 1 / 8  # of the context: for a request, a call, its result and the answer
+_NEVER_SHORTENED = 1 / 3  # with tools this small, it is the messages that are too long
+
+_chosen: Recent[Shown] = Recent()
+
+
+class ToolRoom:
+    def __init__(
+        self, model: ModelProfile, system: str, tools: tuple[Tool, ...], needed: tuple[str, ...]
+    ) -> None:
+        self._model, self._system, self._tools, self._needed = model, system, tools, needed
+
+    def usual(self, scale: float) -> Shown:
+        """The form for a conversation's start. No turn has a say, so the prefix stays the same.
+
+        `scale` is below 1 where the runtime has counted more tokens than were estimated.
+        """
+        key = (self._model.loaded_at, self._system, self._tools, self._needed, scale)
+        return _chosen.get(key, lambda: self._choose(self._model.info.context * scale))
+
+    def shorter(self, shown: Shown) -> Iterator[Shown]:
+        """The forms for a conversation that has outgrown `shown`. No tool goes for its sake."""
+        without = self._length(Shown(()))
+        while shown.form < max(Form) and (
+            self._length(shown) - without > self._model.info.context * _NEVER_SHORTENED
+        ):
+            shown = in_form(self._tools, Form(shown.form + 1))
+            yield shown
+
+    def _choose(self, context: float) -> Shown:
+        most = max(
+            context * (1 - _LEFT_FOR_TURNS), self._length(Shown(())) + context * _NEVER_SHORTENED
+        )
+        return fullest(self._tools, self._needed, lambda shown: self._length(shown) <= most)
+
+    def _length(self, shown: Shown) -> int:
+        opening: Sequence[Message] = (Message("system", self._system), Message("user", "?"))
+        rendered = self._model.format.render(opening, shown.tools, False, dense=shown.dense)
+        return rendered.length.likely

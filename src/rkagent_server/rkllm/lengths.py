@@ -1,0 +1,29 @@
+"""What the runtime's counts have shown of prefixes whose length the host can only estimate."""
+
+from dataclasses import replace
+
+from rkagent_server.values.conversation import Prompt
+
+_REMEMBERED = 16
+
+
+class PrefixLengths:
+    """The pessimistic length of a large prefix exceeds the context, and would cost each run a pause
+    to measure it. But a prefix is no longer than any prompt that began with it.
+    """
+
+    def __init__(self) -> None:
+        self._at_most: dict[str, int] = {}
+
+    def note(self, prompt: Prompt, counted: int) -> None:
+        if prompt.prefix is not None and prompt.likely:
+            text = prompt.prefix.text
+            self._at_most[text] = min(counted, self._at_most.pop(text, counted))
+            if len(self._at_most) > _REMEMBERED:
+                del self._at_most[next(iter(self._at_most))]
+
+    def tightened(self, prompt: Prompt) -> Prompt:
+        if prompt.prefix is None or prompt.prefix.text not in self._at_most:
+            return prompt
+        excess = max(0, prompt.prefix.longest - self._at_most[prompt.prefix.text])
+        return replace(prompt, longest=prompt.longest - excess)
