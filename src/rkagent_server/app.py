@@ -8,7 +8,9 @@ from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.options import ChatOptions
 from rkagent_server.chat.repeats import RepeatCache
 from rkagent_server.engine.engine import Engine
+from rkagent_server.engine.prices import Prices
 from rkagent_server.engine.residents import Residency
+from rkagent_server.engine.snapshots import delete_snapshots
 from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.host import systemd
 from rkagent_server.host.board import read_memory
@@ -55,6 +57,7 @@ class Daemon:
         )
         access = read_access(settings, on_loopback)
         self._preload = read_preload(settings)
+        delete_snapshots(settings.chat_folder)  # left by a daemon that was killed
         self.engine = Engine(
             self._load,
             catalog.default,
@@ -67,6 +70,7 @@ class Daemon:
         self._options = ChatOptions(
             trim=settings.overflow == "trim" or (settings.overflow is None and as_text),
             shorten_tools=settings.overflow != "error",
+            always_pause=settings.steering == "on",
             thinking_budget=settings.thinking_budget,
             tool_system_text=settings.tool_system_prompt,
             aliases=settings.alias,
@@ -130,7 +134,12 @@ class Daemon:
         metrics.gauge("cooling", "1 while runs wait for the chip to cool", lambda: engine.cooling)
         metrics.gauge("temperature_celsius", "The NPU's or the SoC's; NaN if unknown", temperature)
         metrics.gauge("loaded_models", "Models in memory", lambda: len(engine.models.loaded()))
+        metrics.watch_prices(self._prices)
         return metrics
+
+    def _prices(self) -> dict[str, Prices]:
+        slots = self.engine.models.loaded()
+        return {s.spec.name: model.runner.meter.prices for s in slots if (model := s.model)}
 
 
 def _residency(settings: Settings) -> Residency:

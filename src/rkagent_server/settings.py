@@ -116,6 +116,8 @@ class Settings(BaseModel):
 
     cache_dir: File | None = _about("Folder for snapshots; by default ~/.cache/rkagent/snapshots")
     cache_size: int = _about("Most MiB of snapshots; 0 turns them off", 1024, ge=0)
+    cache_chats: bool = _about("Save a chat that another request displaces, words and all", False)
+    chat_cache_size: int = _about("Most MiB of saved chats", 512, ge=1)
     preload: File | None = _about("A chat request, as JSON, whose prefix is warmed at start")
     repeat_cache: int = _about("Greedy replies to remember; 0 turns it off", 32, ge=0, le=4096)
 
@@ -147,6 +149,10 @@ class Settings(BaseModel):
         if given := self.cache_dir or os.environ.get("CACHE_DIRECTORY", "").split(":")[0]:
             return Path(given)
         return _expanded(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rkagent/snapshots"))
+
+    @property
+    def chat_folder(self) -> Path:
+        return self.snapshot_folder / "chats"
 
 
 class _Parser(argparse.ArgumentParser):

@@ -127,7 +127,8 @@ static bool prefill(Run *run) {
     run->prefilled = run->tokens.count - run->cached;
     model->counters->prefilled += run->prefilled;
     double start = now_ms();
-    sleep_ms(run->prefilled * number(&run->settings, "prefill_ms")); /* no abort cuts this short */
+    /* No abort cuts this short. */
+    sleep_ms(number(&run->settings, "run_ms") + run->prefilled * number(&run->settings, "prefill_ms"));
     run->prefill_ms = now_ms() - start;
     model->has_saved |= run->save_to != NULL;
     if (run->save_to && !save_cache(model, &run->settings, run->save_to)) run->ended = "error";

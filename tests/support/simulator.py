@@ -25,6 +25,7 @@ COUNTERS = ("runs", "delivered", "prefilled", "loads", "aborts", "overlapped", "
 DEFAULTS = {
     "token_ms": 0,
     "prefill_ms": 0,  # for each token
+    "run_ms": 0,  # for each run, a resumed one too
     "init_ms": 0,
     "load_ms": 0,  # for each cache file
     "context_limit": 4096,

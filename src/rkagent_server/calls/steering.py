@@ -5,6 +5,7 @@ leaves the grammar at a point with several ways on, steering stops and the parse
 """
 
 import re
+from collections.abc import Callable
 from functools import cache
 
 from llguidance import LLMatcher, LLTokenizer
@@ -45,6 +46,7 @@ class Steering:
         self._matcher: LLMatcher | None = None
         self._written = ""  # under the current grammar
         self._may_replace_words = False
+        self.pays: Callable[[str], bool] = lambda forced: True  # for the time of a pause
 
     def follow(self, text: str, *, may_pause: bool = True) -> str | None:
         """Take one token's text. Return what to put in its place, or None to let it stand."""
@@ -53,7 +55,7 @@ class Steering:
             return None
         kept = text[: len(text) - len(stray)]
         forced = _forced_text(self._matcher)
-        may_pause = may_pause and not self._may_be_in_value(forced)
+        may_pause = may_pause and not self._may_be_in_value(forced) and self.pays(forced)
         if stray and not (may_pause and forced and self._may_replace(stray)):
             self._matcher = None
             return None

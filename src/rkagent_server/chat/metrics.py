@@ -1,6 +1,6 @@
 """What /metrics reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import (
     CollectorRegistry,
@@ -11,11 +11,28 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
+from rkagent_server.engine.prices import Prices
 from rkagent_server.values.events import Usage
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
 _TOKENS_A_SECOND = (1, 2, 3, 4, 5, 7, 10, 15, 25, 50, 100, 200, 500, 1000)
+
+
+class _PriceCollector(Collector):
+    def __init__(self, read: Callable[[], Mapping[str, Prices]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        meaning = "What a loaded model was timed to take for a run, and for one token"
+        family = GaugeMetricFamily("rkagent_price_seconds", meaning, labels=["model", "kind"])
+        for model, prices in self._read().items():
+            for kind in ("run", "decoded_token", "prefilled_token"):
+                if (seconds := getattr(prices, kind)) is not None:
+                    family.add_metric([model, kind], seconds)
+        yield family
 
 
 class Metrics:
@@ -42,6 +59,9 @@ class Metrics:
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"rkagent_{name}", meaning, registry=self._registry).set_function(read)
+
+    def watch_prices(self, read: Callable[[], Mapping[str, Prices]]) -> None:
+        self._registry.register(_PriceCollector(read))
 
     def count_usage(self, usage: Usage) -> None:
         self._tokens.labels("prompt").inc(usage.prompt_tokens)

@@ -9,6 +9,7 @@ from pathlib import Path
 class ChatOptions:
     trim: bool
     shorten_tools: bool
+    always_pause: bool  # whatever a pause has been timed to cost
     thinking_budget: int
     tool_system_text: str | None  # None for the built-in one
     aliases: Mapping[str, str]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rkagent_server.calls.steering import CallSteering, ReplySteering, Steering
 from rkagent_server.chat.plan import Plan, Step
 from rkagent_server.engine.runner import Runner
+from rkagent_server.prompt.estimates import estimate
 from rkagent_server.prompt.formats import Rendered
 from rkagent_server.values.conversation import Prompt
 
@@ -36,6 +37,9 @@ def choose_steering(plan: Plan, step: Step, runner: Runner) -> Steer:
         return Steer(rendered)
     calls = CallSteering(plan.tools, rendered.style, after_result=plan.after_result)
     if not plan.call_required:
+        if not plan.options.always_pause:
+            prices = runner.meter.prices
+            calls.pays = lambda forced: prices.pause_pays(_tokens_in(forced, plan))
         pays = runner.tokens_lost_by_pause(rendered.prompt) < STEERING_GAIN
         return Steer(rendered, calls if pays else None)
     # A call must wait for the thought. In a retry, the begun turn may be what confused the model.
@@ -43,3 +47,8 @@ def choose_steering(plan: Plan, step: Step, runner: Runner) -> Steer:
         return Steer(rendered, calls, call_due=True)
     start = calls.demand_call()
     return Steer(plan.render(step, start), calls, start)
+
+
+def _tokens_in(text: str, plan: Plan) -> int:
+    tokenizer = plan.model.format.tokenizer
+    return len(tokenizer.encode(text)) if tokenizer and text else estimate(text).likely

@@ -3,13 +3,14 @@
 import hashlib
 import logging
 import time
-from bisect import bisect_left
 
 from rkagent_server.engine.backend import Backend, RunStats, Traits
-from rkagent_server.engine.snapshots import Snapshot, SnapshotStore
+from rkagent_server.engine.chats import ChatCache
+from rkagent_server.engine.snapshots import Snapshot, SnapshotStore, WearLimit
 from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.values.conversation import Prompt, Tokenizer
 from rkagent_server.values.errors import ApiError, RunError
+from rkagent_server.values.text import shared_start
 
 logger = logging.getLogger(__name__)
 
@@ -17,9 +18,6 @@ LOAD_COST = 16  # of a snapshot, in prefilled tokens, by the cost model of docs/
 _SHORTEST_PREFIX_BYTES = 256
 _PREFIXES_REMEMBERED = 256
 _PREFIXES_WANTED = 8
-# A client that puts the time in its system message must not wear out the eMMC.
-_BYTES_PER_HOUR = 2**30
-_SAVES_PER_HOUR = 60
 _RETRY_FAILED_SAVE_AFTER = 3600
 
 
@@ -33,16 +31,19 @@ class PrefixCache:
         store: SnapshotStore | None,
         fingerprint: str,
         tokenizer: Tokenizer | None,
+        chats: ChatCache | None = None,
     ) -> None:
         self._backend, self._watchdog, self._store = backend, watchdog, store
         self._fingerprint, self._tokenizer = fingerprint, tokenizer
         self._resident = ""  # the text that the runtime can reuse
         self._seen: dict[str, float] = {}  # each prefix, and the earliest time to save it
         self._wanted: dict[str, Prompt] = {}
-        self._saves: list[tuple[float, int]] = []  # the time and size of each recent one
+        self._wear, self._chats = WearLimit(), chats
 
     def begin_run(self, prompt: Prompt) -> int:
         """Load a snapshot if that beats a prefill. Return how many characters will be reused."""
+        if self._chats is not None:
+            self._change_chat(self._chats, prompt)
         self._restore_if_cheaper(prompt)
         shared, self._resident = self._shared_with(prompt), ""  # unknown, should the run fail
         return shared
@@ -53,6 +54,12 @@ class PrefixCache:
             self._resident = prompt.text
         elif not stats.prompt_kept:
             self._want(prompt.prefix)  # or the next request would pay for this one's abort
+        if self._chats is not None:
+            self._chats.end_run(prompt, kept=bool(self._resident))
+
+    def close(self) -> None:
+        if self._chats is not None:
+            self._chats.close()
 
     def note_request(self, prompt: Prompt) -> None:
         """A prefix that two requests have used is worth a file."""
@@ -82,21 +89,20 @@ class PrefixCache:
         if not self._wanted or self._store is None:
             return
         key, prefix = self._wanted.popitem()
-        now = time.monotonic()
-        self._saves = [(when, size) for when, size in self._saves if now - when < 3600]
-        written = sum(size for _, size in self._saves)
-        if len(self._saves) >= _SAVES_PER_HOUR or written >= _BYTES_PER_HOUR:
+        if not self._wear.allows_a_save():
             return
         self._resident = ""
         try:
             with self._watchdog.watching(self._backend, prefix.longest):
+                if self._chats is not None:
+                    self._chats.set_aside(staying=prefix.text)
                 snapshot = self._store.save(key, lambda path: self._backend.save(prefix, path))
         except (ApiError, OSError) as error:
             logger.warning("A prefix could not be saved: %s", error)
-            self._seen[key] = now + _RETRY_FAILED_SAVE_AFTER
-            self._saves.append((now, _BYTES_PER_HOUR // 8))  # what it wrote is unknown
+            self._seen[key] = time.monotonic() + _RETRY_FAILED_SAVE_AFTER
+            self._wear.note(None)
             return
-        self._saves.append((now, snapshot.size))
+        self._wear.note(snapshot)
         logger.info("Saved a prefix of %d tokens (%d KiB)", snapshot.tokens, snapshot.size // 1024)
         # On 1.2 the saving run ends in an abort. Loading now spares the next request the wait.
         with self._watchdog.watching(self._backend, prefix.longest):
@@ -135,9 +141,15 @@ class PrefixCache:
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def _shared_with(self, prompt: Prompt) -> int:
-        held, text = self._resident, prompt.text
-        # os.path.commonprefix takes a step of Python for each character.
-        return bisect_left(range(len(held)), True, key=lambda n: not text.startswith(held[: n + 1]))
+        return shared_start(self._resident, prompt.text)
+
+    def _change_chat(self, chats: ChatCache, prompt: Prompt) -> None:
+        chats.begin_run()
+        if chats.set_aside(staying=prompt.text):
+            self._resident = ""
+        in_snapshot = len(prompt.prefix.text) if prompt.prefix and self.saved(prompt) else 0
+        loaded = chats.restore(prompt, at_hand=max(self._shared_with(prompt), in_snapshot))
+        self._resident = self._resident if loaded is None else loaded
 
     def _restore_if_cheaper(self, prompt: Prompt) -> None:
         if prompt.prefix is not None and (snapshot := self.saved(prompt)):

@@ -2,8 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-from rkagent_server.engine.backend import Backend, Flow, OnToken, RunStats, Token, Traits, Verdict
+from rkagent_server.engine.backend import (
+    Backend,
+    Flow,
+    OnToken,
+    RunStats,
+    Splice,
+    Token,
+    Traits,
+    Verdict,
+)
 from rkagent_server.engine.prefixes import PrefixCache
+from rkagent_server.engine.prices import PriceMeter, Timing
 from rkagent_server.engine.watchdog import STALLED, Watchdog
 from rkagent_server.values.conversation import Prompt, Sampling
 from rkagent_server.values.errors import RunError
@@ -17,22 +27,28 @@ class Runner:
     watchdog: Watchdog
     prefixes: PrefixCache
     traits: Traits
+    meter: PriceMeter
 
     def generate(self, prompt: Prompt, sampling: Sampling, on_token: OnToken) -> RunStats:
         def watched_token(token: Token) -> Verdict:
+            timing.token()
             run.progress()
-            return Flow.STOP if run.stalled else on_token(token)
+            verdict = Flow.STOP if run.stalled else on_token(token)
+            timing.go_on(paused=isinstance(verdict, Splice))
+            return verdict
 
         with self.watchdog.watching(self.backend, prompt.longest) as run:
             reused = self.prefixes.begin_run(prompt)
+            timing = Timing()
             stats = self.backend.generate(prompt, sampling, watched_token, self.traits)
         if run.stalled:
             raise RunError(STALLED)
         self.prefixes.end_run(prompt, stats, self.traits)
-        if stats.cached_tokens is None:  # the runtime counts them only in a run with no pause
+        cached = stats.cached_tokens
+        if cached is None:  # the runtime counts them only in a run with no pause
             cached = self.prefixes.count_reused(prompt, reused, stats.prompt_tokens)
-            return replace(stats, cached_tokens=cached)
-        return stats
+        self.meter.add(timing, stats.prompt_tokens - cached, stats.supplied_tokens)
+        return replace(stats, cached_tokens=cached)
 
     def tokens_lost_by_pause(self, prompt: Prompt) -> int:
         """How much more the next request has to prefill if this run is paused."""
@@ -43,6 +59,7 @@ class Runner:
 
     def close(self) -> None:
         """Free the weights, under the watchdog, since the runtime has been known to hang there."""
+        self.prefixes.close()
         with self.watchdog.watching(self.backend, 0):
             self.backend.close()
 

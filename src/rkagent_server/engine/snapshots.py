@@ -19,6 +19,8 @@ _PARTIAL = re.compile(r"[0-9a-f]{32}\.\d+\.partial")
 _ABANDONED_AFTER = 600
 _TOUCH_EVERY = 3600  # recency reaches the disk this rarely, to spare the eMMC
 _FREE_BYTES_WANTED = 16 * 2**20
+_BYTES_PER_HOUR = 2**30
+_SAVES_PER_HOUR = 60
 
 
 @dataclass
@@ -32,6 +34,31 @@ class Snapshot:
     @property
     def loading_mark(self) -> Path:
         return self.path.with_suffix(".loading")
+
+
+class WearLimit:
+    """A client that puts the time in its system message must not wear out the eMMC."""
+
+    def __init__(self) -> None:
+        self._saves: list[tuple[float, int]] = []  # the time and size of each recent one
+
+    def allows_a_save(self) -> bool:
+        now = time.monotonic()
+        self._saves = [(when, size) for when, size in self._saves if now - when < 3600]
+        written = sum(size for _, size in self._saves)
+        return len(self._saves) < _SAVES_PER_HOUR and written < _BYTES_PER_HOUR
+
+    def note(self, saved: Snapshot | None) -> None:
+        """Count a save. What a failed one wrote is unknown."""
+        self._saves.append((time.monotonic(), saved.size if saved else _BYTES_PER_HOUR // 8))
+
+
+def delete_snapshots(folder: Path) -> None:
+    """Delete whole and half-written snapshots alike, as far as that is allowed."""
+    with suppress(OSError):
+        for path in list(folder.iterdir()):
+            if _NAME.fullmatch(path.with_suffix(".kv1").name) or _PARTIAL.fullmatch(path.name):
+                path.unlink(missing_ok=True)
 
 
 class SnapshotStore:
@@ -98,10 +125,10 @@ class SnapshotStore:
             snapshot.checked = _identity(snapshot.path)
 
     def discard(self, key: str) -> None:
-        snapshot = self._snapshots.pop(key)
-        with suppress(OSError):
-            snapshot.path.unlink(missing_ok=True)
-            snapshot.loading_mark.unlink(missing_ok=True)
+        if snapshot := self._snapshots.pop(key, None):
+            with suppress(OSError):
+                snapshot.path.unlink(missing_ok=True)
+                snapshot.loading_mark.unlink(missing_ok=True)
 
     def _adopt(self, path: Path) -> None:
         status = path.stat()

@@ -5,10 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from rkagent_server.calls.steering import byte_tokenizer
 from rkagent_server.engine.backend import Backend, ModelInfo, Traits
+from rkagent_server.engine.chats import ChatCache
 from rkagent_server.engine.prefixes import PrefixCache
+from rkagent_server.engine.prices import PriceMeter
 from rkagent_server.engine.runner import Runner
 from rkagent_server.engine.snapshots import SnapshotStore
 from rkagent_server.engine.warmup import QUESTION, TokenInputBroken, warm_up
@@ -126,13 +129,18 @@ def _try_out(
 ) -> LoadedModel:
     chat_format = selection.format
     prompt = chat_format.render([Message("user", QUESTION)], (), thinking=False).prompt
-    store = _open_store(spec) if chat_format.raw and info.can_save else None
-    prefixes = PrefixCache(backend, watchdog, store, info.fingerprint, chat_format.tokenizer)
+    store = chats = None
+    if chat_format.raw and info.can_save:
+        store = _open_store(spec.snapshot_folder, spec.snapshot_bytes)
+        if chat_store := _open_store(spec.chat_folder, spec.chat_bytes):
+            chats = ChatCache(backend, chat_store, chat_format.tokenizer)
+    prefixes = PrefixCache(backend, watchdog, store, info.fingerprint, chat_format.tokenizer, chats)
+    runner = Runner(backend, watchdog, prefixes, Traits(), PriceMeter())
     # The runtime's own template would wrap resumed text in a new turn.
     may_pause = chat_format.raw and info.can_pause
     traits = warm_up(
-        Runner(backend, watchdog, prefixes, Traits()).generate,
-        replace(prompt, prefix=None),  # not worth a snapshot
+        runner.generate,
+        replace(prompt, prefix=None, turns_end=0),  # not worth a snapshot
         try_pause=may_pause and spec.steering != "off",
         reuse_expected=selection.family != builtin.QWEN35,
     )
@@ -145,11 +153,10 @@ def _try_out(
     if traits.resumes and not can_splice:
         logger.warning("Text gains a BOS on this model, so steering needs its tokenizer.")
     profile = ModelProfile(info, chat_format, can_splice, splice_ids)
-    return LoadedModel(profile, Runner(backend, watchdog, prefixes, traits))
+    return LoadedModel(profile, replace(runner, traits=traits))
 
 
-def _open_store(spec: ModelSpec) -> SnapshotStore | None:
-    folder, size = spec.snapshot_folder, spec.snapshot_bytes
+def _open_store(folder: Path, size: int) -> SnapshotStore | None:
     try:
         return _shared_store(folder, size) if size else None
     except OSError as error:

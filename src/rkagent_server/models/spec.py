@@ -44,6 +44,8 @@ class ModelSpec:
     sampling: Sampling  # for a runtime that fixes it at the load
     snapshot_folder: Path
     snapshot_bytes: int
+    chat_folder: Path
+    chat_bytes: int
     isolation: Isolation | None  # None runs it in the daemon's own process
 
     @classmethod
@@ -67,6 +69,8 @@ class ModelSpec:
             sampling=settings.sampling,
             snapshot_folder=settings.snapshot_folder,
             snapshot_bytes=settings.cache_size * 2**20,
+            chat_folder=settings.chat_folder,
+            chat_bytes=settings.chat_cache_size * 2**20 if settings.cache_chats else 0,
             isolation=isolation if settings.isolate or settings.models else None,
         )
 

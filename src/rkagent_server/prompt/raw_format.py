@@ -100,6 +100,7 @@ class RawFormat:
         opener = self._can.opener[thinking]
         if rest and rest[-1].role == "tool" and not text.endswith(opener):
             text = text.removesuffix(self._can.turn_end) + self._can.turn_end + opener
+        turns_end = len(text) - len(opener) if text.endswith(opener) else 0
         if self._always_thinks and text.endswith(_R1_OPENER):
             text += "<think>\n"
         if not thinking and _opens_thought(text):
@@ -109,11 +110,14 @@ class RawFormat:
             text = text.rstrip().removesuffix("<think>")
         text += begun + start
         in_thought = (goes_on_thinking and not start) or _opens_thought(text)
-        if head.text and text.startswith(head.text):
-            prompt, length = self._encode_after(head, text)
-            prompt = replace(prompt, prefix=head.prompt)
-        else:
-            prompt, length = self._encode(text)
+        prefix = head.prompt if head.text and text.startswith(head.text) else None
+        prompt, length = self._encode_after(head, text) if prefix else self._encode(text)
+        prompt = replace(
+            prompt,
+            prefix=prefix,
+            turns_end=max(0, turns_end - (len(text) - len(prompt.text))),  # less a BOS
+            follows_reply=any(message.role == "assistant" for message in rest),
+        )
         return Rendered(prompt, length, head.layout.style, in_thought)
 
     def _encode_after(self, head: _Head, text: str) -> tuple[Prompt, Length]:

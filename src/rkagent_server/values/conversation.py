@@ -106,6 +106,8 @@ class Prompt:
     turn: RuntimeTurn | None = None
     prefix: "Prompt | None" = None  # the start that other conversations share: no user's words
     likely: int = 0  # with no tokenizer, the best estimate of its length
+    turns_end: int = 0  # where the text's whole turns end, and the opening of the reply starts
+    follows_reply: bool = False  # the assistant has spoken in those turns
 
 
 class Tokenizer(Protocol):
