@@ -249,3 +249,44 @@ def test_adb_with_no_device_says_so(programs):
     programs.add("adb", "echo 'adb: no devices/emulators found' >&2; exit 1")
     with pytest.raises(ValueError, match="no devices"):
         asyncio.run(AndroidDevice({"PATH": str(programs.folder)}, adb=True).abilities())
+
+
+@pytest.mark.parametrize(("most", "before", "after"), [(255, 100, 126), (3, 1, 2), (255, 255, 255)])
+def test_a_step_moves_even_a_coarse_backlight(linux, tmp_path, most, before, after):
+    files = {"backlight/lcd/max_brightness": str(most), "backlight/lcd/brightness": str(before)}
+    assert carry_out(linux(files), "brightness_up").status == "ok"
+    assert int((tmp_path / "sys/class/backlight/lcd/brightness").read_text()) == after
+
+
+def test_muting_uses_the_mixers_switch_and_a_step_down_never_unmutes(linux, programs):
+    programs.add("wpctl", "echo 'Volume: 0.57 [MUTED]'")
+    tools = linux()
+    for tool in ("mute", "volume_down", "unmute"):
+        assert carry_out(tools, tool).status == "ok"
+    changes = [[call[1], call[3]] for call in programs.calls if call[1] != "get-volume"]
+    assert changes == [["set-mute", "1"], ["set-mute", "0"]]
+
+
+def test_a_control_with_no_switch_is_muted_by_its_level(linux, programs):
+    programs.add("amixer", """[ "$3" = mute ] && exit 1; echo "control 'PCM',0 [35%]" """)
+    assert carry_out(linux(), "mute").status == "ok"
+    assert programs.calls[-1] == ["amixer", "-M", "sset", "PCM", "0%"]
+
+
+def test_linux_reads_its_radios(linux, programs):
+    programs.add("nmcli", "echo enabled")
+    files = {"net/wlan0/wireless/x": "", "rfkill/rfkill1/type": "bluetooth\n"}
+    tools = linux(files | {"rfkill/rfkill1/soft": "0\n", "rfkill/rfkill1/hard": "1\n"})
+    outputs = [carry_out(tools, tool).output for tool in ("get_wifi", "get_bluetooth")]
+    assert outputs == ["Wi-Fi is on", "Bluetooth is off"]
+
+
+def test_android_reads_its_settings_and_steps_its_volume(android, programs):
+    programs.add(
+        "settings", 'case "$3" in wifi_on) echo 1;; screen*) echo 90;; *) echo null;; esac'
+    )
+    tools = android()
+    outputs = [carry_out(tools, tool).output for tool in ("get_wifi", "get_brightness")]
+    assert outputs == ["Wi-Fi is on", "Brightness is 90"]
+    assert carry_out(tools, "get_bluetooth").code == "unreadable"
+    assert carry_out(tools, "volume_up").output == "Volume is now 53% (step 8 of 15)"

@@ -190,6 +190,9 @@ class Weather(BaseHTTPRequestHandler):
         reply = {}
         if query.get("name") == ["深圳&x"]:
             reply = {"results": [{"name": "深圳", "latitude": 22.5, "longitude": 114.1}]}
+        elif query.get("start_date") == query.get("end_date") == ["2027-03-01"]:
+            daily = {"temperature_2m_min": [3], "temperature_2m_max": [9], "weather_code": [71]}
+            reply = {"daily": daily}
         elif query.get("latitude") == ["22.5"]:
             reply = {"current": {"temperature_2m": 27.5, "weather_code": 63}}
         self.send_response(500 if query.get("name") == ["Broken"] else 200)
@@ -204,7 +207,9 @@ def test_the_weather_example(monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         tools = load_functions(EXAMPLES / "weather.py")
         actions = [carry_out(tools, "get_weather", city=c) for c in ("深圳&x", "Oz", "Broken")]
+        ahead = carry_out(tools, "get_weather", city="深圳&x", day="2027-03-01")
         service.shutdown()
+    assert ahead.output == "深圳: 3 to 9 °C, snow, on Monday 2027-03-01"
     assert actions[0].output == "深圳: 27.5 °C, rain"
     assert [action.code for action in actions] == ["", "not_found", "unreachable"]
 

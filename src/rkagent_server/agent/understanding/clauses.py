@@ -34,6 +34,10 @@ class Clause:
     def at(self, place: int, *tags: str) -> bool:
         return 0 <= place < len(self.words) and self.words[place].has(*tags)
 
+    def has_firmly(self, *tags: str) -> bool:
+        """Whether a word has one of the tags, and is not weak evidence for it."""
+        return any(word.has(*tags) and not word.has("weak") for word in self.words)
+
     @property
     def is_continued(self) -> bool:
         """Whether it is not the first thing in its sentence, as in "and tomorrow?"."""
@@ -55,8 +59,15 @@ class Clause:
         return (bare or self.has("asks")) and not self.has("polite")
 
     @property
+    def is_told(self) -> bool:
+        """Whether it reports what was done. "Am I muted?" does not."""
+        return self.has("told") and not self.is_question
+
+    @property
     def forbids(self) -> bool:
         """Whether it opens with a prohibition. "Note that I do not like fish" does not."""
+        if self.is_question or not self.has("verb", "errand", "polite", *ACTS, *_OBJECTS):
+            return False
         for place, word in enumerate(self.words):
             if word.has("not") and not word.has("enough"):
                 opens = not any(before.is_stranger for before in self.words[:place])

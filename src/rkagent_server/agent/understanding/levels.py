@@ -32,7 +32,7 @@ def direction(clause: Clause) -> int:
     if clause.has("up", "down"):
         return clause.has("up") - clause.has("down")
     # In "quiet music" the adjective only describes.
-    stated = [p for p in clause.places("high", "low") if not clause.at(p + 1, "media", "volume")]
+    stated = [p for p in clause.places("high", "low") if not clause.at(p + 1, "media")]
     way = sum({1 if clause.at(place, "high") else -1 for place in stated})
     if not way:
         return (clause.has("more", "lean")) - clause.has("less")

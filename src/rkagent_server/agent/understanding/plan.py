@@ -53,9 +53,9 @@ class Plan:
 
     @property
     def is_under_way(self) -> bool:
-        """Whether it is all for the device, and the model has nothing to learn from a result."""
+        """Whether a part has begun, and the rest has no use for its result."""
         is_settled = any(part.is_served or part.is_out_of_range for part in self.parts)
-        return is_settled and all(part.wish for part in self.parts)
+        return is_settled and (bool(self.owed) or all(part.wish for part in self.parts))
 
     @property
     def worth_a_retry(self) -> list[Part]:

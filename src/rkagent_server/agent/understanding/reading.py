@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rkagent_server.agent.understanding.clauses import ACTS, Clause, clauses_of
+from rkagent_server.agent.understanding.clauses import ACTS, NAMED, Clause, clauses_of
 from rkagent_server.agent.understanding.language import FALLBACK, Language, languages
+from rkagent_server.agent.understanding.levels import is_complaint
 from rkagent_server.agent.understanding.wishes import FOREIGN, Wish, leaning_on, subject_of, wish_in
 from rkagent_server.agent.understanding.words import language_of, words_of
 
@@ -55,13 +56,16 @@ def read(sentence: str, last: Wish | None = None, usual: Language | None = None)
         if clause.has("cancel") and not clause.has("verb", "undo"):
             meanings = [Meaning(each.clause, "forbidden") for each in meanings]
         wish = _wish(clauses[place:], meanings, last, language)
-        if wish and wish.act != "read" and blocked:
+        following = clauses[place + 1 : place + 2]
+        if following and following[0].has("talk") and _is_a_bare_noun(clause):
+            meanings.append(Meaning(clause, "talk"))  # 内存和硬盘有什么区别
+        elif wish and wish.act != "read" and blocked:
             supposes = any(each.has("suppose") for each in clauses)
             meanings.append(Meaning(clause, "talk" if supposes else "deed"))
         else:
             meanings.append(Meaning(clause, "device" if wish else _kind(clause, language), wish))
-        last = wish or _topic(meanings[-1]) or last
-    return Reading(language, _without_echoes(meanings))
+        last = _topic(meanings[-1]) or last
+    return Reading(language, _without_echoes(_without_grounds(meanings)))
 
 
 def _wish(
@@ -74,10 +78,12 @@ def _wish(
         each.kind == "deed" and subject_of(each.clause) == subject for each in before
     ):
         return None
-    following = wish_in(after[0], None, language.topic_first) if after else None
     leans_back = clause.is_continued or clause.has("again", "asks_too")
-    for neighbour in (last if leans_back else None, following):
-        if neighbour and (wish := leaning_on(neighbour, clause)):
+    if last and leans_back and (wish := leaning_on(last, clause)):
+        return wish
+    if after and (following := wish_in(after[0], None, language.topic_first)):
+        shares_its_verb = not after[0].has("verb")  # "turn Wi-Fi and Bluetooth off"
+        if wish := leaning_on(following, clause, shares_its_verb=shares_its_verb):
             return wish
     if before and before[-1].kind == "forbidden" and not clause.has("verb", *ACTS):
         return None
@@ -89,8 +95,14 @@ def _wish(
     return wish
 
 
+def _is_a_bare_noun(clause: Clause) -> bool:
+    return len(clause.words) == 1 and clause.has_firmly("machine", *NAMED) and not clause.has(*ACTS)
+
+
 def _topic(meaning: Meaning) -> Wish | None:
-    """What "it" stands for after a clause that had no wish."""
+    """What "it" stands for after a clause."""
+    if meaning.wish:
+        return meaning.wish if meaning.wish.is_sure else Wish(FOREIGN, "deed")
     subject = subject_of(meaning.clause)
     if meaning.kind in ("deed", "lookup"):
         return Wish(FOREIGN, meaning.kind)
@@ -109,8 +121,10 @@ def _kind(clause: Clause, language: Language) -> Kind:
     if _is_about_the_machine(clause):
         return "machine"
     if clause.is_question and not _asks_for_a_deed(clause):
-        timely = clause.has("mine", "day", "weekday") or clause.has("machine", "on", "off")
-        lookup = clause.has("live") or (timely and clause.strangers and not clause.has("greeting"))
+        is_personal = clause.has("mine", "day", "weekday", "on", "off", "open")
+        is_measured = clause.has("gauge") and not clause.has("of")
+        is_of_a_thing = (clause.strangers or clause.has("app")) and not clause.has("greeting")
+        lookup = clause.has("live") or ((is_personal or is_measured) and is_of_a_thing)
         return "lookup" if lookup and not clause.has("why") else "question"
     return "deed" if _is_an_order(clause, language) else "remark"
 
@@ -124,29 +138,30 @@ def _asks_for_a_deed(clause: Clause) -> bool:
 
 
 def _is_about_the_machine(clause: Clause) -> bool:
-    words = [word for word in clause.words if word.has("machine")]
-    if any(not word.has("weak") for word in words):
+    if clause.has_firmly("machine"):
         states = clause.has("is", "told") and not clause.is_question
-        return not (states and len(clause.strangers) > 1 and not clause.has("device"))
-    if clause.strangers or clause.has("place"):
+        return not (states and clause.strangers and not clause.has("device"))
+    if clause.strangers or clause.has("place", "next", "weekday") or clause.value("day"):
         return False
     if clause.has("verb") and not (clause.is_question or clause.has("show")):
-        return clause.has("device") and clause.has("off")
+        return clause.has("device") and clause.has("machine", "halts")
     is_ours = clause.has("device") and clause.is_question and not clause.has("mine")
-    return bool(words) or is_ours
+    return clause.has("machine") or is_ours
 
 
 def _is_an_order(clause: Clause, language: Language) -> bool:
-    if not clause.strangers and not clause.has(
-        "media", "app", "machine", "screen", "light", "place", "device", "minutes", "settings"
-    ):
-        return clause.has("verb", *ACTS) and clause.has("day", "oclock", "later", "hours")
-    if clause.has("polite"):
-        return True
-    if subject_of(clause) and clause.has("too") and not clause.has("told"):
-        return True
-    if clause.has("is", "told") and not clause.at(0, "verb", "errand"):
+    things = ("media", "app", "machine", "screen", "light", "place", "device", "settings", *NAMED)
+    if clause.at(0, "told"):
         return False
+    states = clause.has("is", "told") and not clause.at(0, "verb", "errand")
+    if not clause.strangers and not clause.has(*things):
+        return not states and clause.has(*ACTS, "minutes", "oclock") and not clause.has("greeting")
+    if clause.has("polite") or (subject_of(clause) and is_complaint(clause) and not clause.is_told):
+        return True
+    if states:
+        return False
+    if subject_of(clause) and clause.has(*ACTS, "next", "back"):
+        return True
     if language.topic_first:
         return clause.has("verb", "errand", "light", "mute") and not clause.at(0, "opener")
     opening = [word for word in clause.words if not word.has("greeting", "filler")][:2]
@@ -154,6 +169,22 @@ def _is_an_order(clause: Clause, language: Language) -> bool:
         return False
     switches = clause.has("on", "off", "up", "down", "mute") and len(clause.words) <= 5
     return switches or any(word.has("verb", "errand") for word in opening)
+
+
+def _without_grounds(meanings: Sequence[Meaning]) -> list[Meaning]:
+    """In "it's too dark, turn on the lamp", the complaint is only the ground for the order."""
+    has_deed = any(
+        each.kind == "deed" or (each.wish and not each.wish.is_sure) for each in meanings
+    )
+    return [
+        Meaning(each.clause, "remark")
+        if has_deed
+        and each.wish
+        and each.wish.is_complaint
+        and not each.clause.has(*NAMED, "screen")
+        else each
+        for each in meanings
+    ]
 
 
 def _without_echoes(meanings: Sequence[Meaning]) -> list[Meaning]:

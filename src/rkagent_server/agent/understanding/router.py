@@ -58,6 +58,9 @@ class Router:
             plan.clauses = [*plan.clauses, *before.clauses]
         rest = []
         for meaning, own in zip(reading.meanings, named, strict=True):
+            wish = meaning.wish
+            if wish and not wish.is_sure and not await self._is_installed(wish.name):
+                meaning = Meaning(meaning.clause, "deed")
             if not await self._add_parts(plan, meaning, own):
                 rest.append(meaning)
         self._settle(plan, rest)
@@ -136,7 +139,7 @@ class Router:
             present = await self.present(wish.subject)
             calls = [] if present is None else [call_for(wish, present)]
         else:
-            calls = [call_for(wish)] if wish.is_sure or await self._is_installed(wish.name) else []
+            calls = [call_for(wish)]
         device = {entry.name for entry in self._groups(DEVICE, PACKAGES)}
         return [call for call in calls if call.name in device]
 

@@ -10,6 +10,8 @@ from rkagent_server.agent.understanding.clauses import Clause
 from rkagent_server.agent.understanding.language import normalise
 from rkagent_server.values.conversation import Json
 
+_QUESTIONS = {"switch": "which_way", "time": "which_time", "opposite": "unchanged"}
+
 
 class Unsaid(Exception):
     """A value that the user did not give. `question` is the answer key that asks for it."""
@@ -17,7 +19,7 @@ class Unsaid(Exception):
     def __init__(self, parameter: str, kind: str) -> None:
         super().__init__(parameter)
         self.parameter = parameter
-        self.question = {"switch": "which_way", "time": "which_time"}.get(kind, "which_value")
+        self.question = _QUESTIONS.get(kind, "which_value")
 
 
 def held_to_words(entry: Entry, arguments: Json, clauses: Sequence[Clause], now: datetime) -> Json:
@@ -27,9 +29,10 @@ def held_to_words(entry: Entry, arguments: Json, clauses: Sequence[Clause], now:
         given = held.pop(name, None)
         values = (_value(kind, given, clause, now) for clause in clauses)
         value = next((value for value in values if value is not None), None)
-        if kind == "switch" and value is not None:
-            # A call that goes against the words is never turned round.
-            value = given if given is not None and _is_on(given) == value else None
+        if kind == "switch" and value is not None and given is not None:
+            if _is_on(given) != value:  # a call that goes against the words is not turned round
+                raise Unsaid(name, "opposite")
+            value = given
         if value is not None:
             held[name] = value
         elif name in entry.parameters.get("required", ()) or (

@@ -30,16 +30,22 @@ class Wish:
 
 def subject_of(clause: Clause) -> str:
     """What the clause names or implies, whoever owns it."""
-    if named := [tag for tag in NAMED if clause.has(tag)]:
+    if named := [tag for tag in NAMED if clause.has_firmly(tag)]:
         return named[0]
     if clause.has("screen", "light"):
         return "brightness"
-    return "volume" if clause.has("sound", "media") else ""
+    if clause.has("sound", "media"):
+        return "volume"
+    return "battery" if clause.has("battery") else ""
 
 
 def wish_in(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | None:
     """`last` is what "it" and "a bit more" lean on."""
-    if clause.has("talk", "suppose", "why", "told", "reason") or _is_for_later(clause):
+    if (
+        clause.has("talk", "suppose", "why", "reason", "if")
+        or clause.is_told
+        or _is_for_later(clause)
+    ):
         return None
     if clause.is_question:
         return _reading(clause, last, topic_first)
@@ -61,10 +67,12 @@ def _is_for_later(clause: Clause) -> bool:
 
 def _reading(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | None:
     subject = subject_of(clause)
-    if any(word.has("machine") for word in clause.words):
+    if clause.has("machine"):
         return None
     if not subject and last and last.subject in NAMED and clause.has("it") and not clause.strangers:
         return None if clause.has("device", "detail") else Wish(last.subject, "read")
+    if subject in RADIOS and clause.has("defines") and not clause.has("on", "off", "detail"):
+        return None
     is_named = clause.has(*NAMED) or clause.has("high", "low", "mute")
     if not (subject and is_named) or (clause.strangers and subject != "battery"):
         return None
@@ -127,8 +135,8 @@ def _setting(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | Non
         return wish
     if clause.strangers or not clause.has(*NAMED) or clause.has("machine"):
         return None
-    if clause.has("verb") and not clause.has("show") and subject != "battery":
-        return Wish(subject, "unclear")
+    if clause.has("verb") and not clause.has("show"):
+        return None if subject == "battery" or clause.has("on", "off") else Wish(subject, "unclear")
     return Wish(subject, "read")
 
 
@@ -153,9 +161,9 @@ def _follow_up(clause: Clause, last: Wish | None) -> Wish | None:
             return wish
     if last and clause.has("again") and not clause.has(*ACTS) and last.act != "unclear":
         return last
-    if clause.has("is") or not clause.has("verb", "it", "up", "down"):
+    if clause.has("is", "weak") or not clause.has("verb", "it", "up", "down"):
         return None
-    if clause.has("up", "down") and not clause.has("weak") and clause.has("it", "verb"):
+    if clause.has("up", "down") and clause.has("turns", "lean"):
         # With nothing to lean on, "turn it up" is what people say of sound.
         wish = _act_on("volume", clause, None)
         return Wish("", "unclear") if clause.strangers else wish
@@ -172,7 +180,8 @@ def _act_on(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
     if subject in SCALES:
         return _level(subject, clause, last)
     states = clause.has("is") and not clause.has("polite", "verb")
-    if subject not in RADIOS or states or clause.has("media", "number"):
+    is_another = clause.has("media", "number") and not clause.has("for", "to")
+    if subject not in RADIOS or states or is_another:
         return None
     for act in ("off", "on", "toggle"):
         if clause.has(act):
@@ -184,10 +193,14 @@ def _level(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
     way, is_complaint = levels.direction(clause), levels.is_complaint(clause)
     if clause.has("is") and not (is_complaint or clause.has("polite", "verb")):
         return None
-    if any(word.has("weak") for word in clause.words) and not clause.has(*NAMED):
+    if clause.has("weak") and not clause.has(*NAMED):
         return None
     if subject == "volume" and clause.has("mute", "unmute"):
-        lifts = clause.has("unmute") or any(clause.at(p, "off") for p in _beside(clause, "mute"))
+        # "Mute off" lifts it, where "sound off, mute" says one thing twice.
+        undoes = not clause.has("volume") or clause.at(
+            clause.places("mute", "unmute")[0] - 1, "off"
+        )
+        lifts = clause.has("unmute") or (clause.has("off") and undoes)
         return Wish(subject, "unmute" if lifts else "mute")
     if times := levels.factor(clause, way):
         return Wish(subject, "times", Amount(times, is_share=False, is_target=False))
@@ -213,26 +226,19 @@ def _level(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
     return None
 
 
-def _beside(clause: Clause, tag: str) -> list[int]:
-    """The places whose "off" would undo the tag's word: "mute off", "take it off mute"."""
-    place = clause.places(tag)[0]
-    return (
-        []
-        if clause.has("volume") and not clause.at(place - 1, "off")
-        else [*range(len(clause.words))]
-    )
-
-
 def _is_ours(clause: Clause, subject: str, topic_first: bool) -> bool:
     """Whether no unknown word owns the subject, or stands where the thing acted on would."""
     strangers = clause.strangers
     if clause.has("home", "machine") and not clause.has("settings"):
         return False
-    if clause.has("app") and not clause.has("media", "volume"):
+    apps = [place for place in clause.places("app") if not clause.at(place, "media", "settings")]
+    if apps and not any(place < apps[0] for place in clause.places(*NAMED)):  # "alarm volume"
+        return False
+    if clause.has("battery") and not clause.has_firmly("battery") and subject != "battery":
         return False
     if not strangers:
         return not (clause.has("place") and subject == "brightness" and not clause.has("screen"))
-    if topic_first or clause.has("errand"):
+    if topic_first:
         return False
     named = [p for p in clause.places(*NAMED, "screen", "media") if not clause.at(p, "weak")]
     if not named and not _has_its_object(clause):
@@ -260,21 +266,26 @@ def _is_address(clause: Clause, place: int) -> bool:
     """A first word that is a name for the assistant, or an unknown verb before "the volume"."""
     is_first = all(word.has("greeting", "polite") for word in clause.words[:place])
     opens = clause.at(place + 1, "verb", "polite", "question", "filler", "mine")
+    if clause.at(place, "errand") or clause.at(place + 2, "to"):  # "nag me to turn it down"
+        return False
     return is_first and opens and clause.has("verb", "up", "down", "off", "mute", "question")
 
 
 def _is_aside(clause: Clause, place: int, end: int, subject: str) -> bool:
     if place < end or clause.at(place - 1, *NAMED, "screen", "media"):
         return False
+    if clause.at(place, "errand"):
+        return clause.at(place - 1, "to")
     owners = ("of", "for") if subject in SCALES else ("of",)
     before = [word for word in clause.words[:place] if not word.has("filler", "mine", "it")]
     return not before or not before[-1].has(*owners)
 
 
-def leaning_on(wish: Wish, clause: Clause) -> Wish | None:
+def leaning_on(wish: Wish, clause: Clause, *, shares_its_verb: bool = False) -> Wish | None:
     """The same act on another subject, as in "turn off Wi-Fi and Bluetooth"."""
     subject = subject_of(clause)
-    bare = not (clause.strangers or clause.has("verb", "question", "is", "not", *ACTS))
+    bare = not (clause.strangers or clause.has("question", "is", "not", *ACTS))
+    bare &= shares_its_verb or not clause.has("verb")
     if bare and any({subject, wish.subject} <= set(kind) for kind in (RADIOS, SCALES)):
         return replace(wish, subject=subject) if wish.act not in ("mute", "unmute") else None
     is_app = wish.subject in ("app", "settings") and len(clause.places("app")) == 1

@@ -21,7 +21,9 @@ class Word:
     @property
     def is_stranger(self) -> bool:
         """Whether it speaks of something that no device tool has or does."""
-        return not self.tags or "errand" in self.tags or self.tags.keys() == {"live"}
+        return (
+            not self.tags or "errand" in self.tags or self.tags.keys() in ({"live"}, {"month_mark"})
+        )
 
 
 def language_of(text: str, usual: Language) -> Language:
@@ -85,7 +87,11 @@ def _tags_by_form(atom: re.Match[str]) -> Tags:
 
 def _known_spelling(atom: str, language: Language) -> str:
     key = language.key(atom)
-    if key in language.atoms or not key.isalpha() or len(key) < 4:
+    if key in language.atoms or not key.isalpha():
+        return key
+    if (held_down := re.sub(r"(.)\1+$", r"\1", key)) in language.atoms:  # "upp"
+        return held_down
+    if len(key) < 4:
         return key
     if (owner := re.sub("['’]s$", "", atom.casefold())) in language.atoms:
         return owner
