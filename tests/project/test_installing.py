@@ -50,6 +50,8 @@ def test_it_runs_outside_the_checkout_with_the_base_install(tmp_path, source):
     programs = tmp_path / "venv/bin"
     output_of(programs / "pip", "install", requirement, cwd=tmp_path)
     assert "--probe" in output_of(programs / "rkagent", "doctor", "--help", cwd=tmp_path)
+    languages = tmp_path.glob("venv/lib/*/site-packages/rkagent_server/agent/**/languages/*.toml")
+    assert {"en.toml", "zh.toml"} <= {path.name for path in languages}
     with Daemon(Simulator(tmp_path / "board"), command=[programs / "rkagent-server"]) as daemon:
         daemon.sim.says(tagged("go_home"))
         assert daemon.calls(tools=DEVICE_TOOLS) == [("go_home", {})]

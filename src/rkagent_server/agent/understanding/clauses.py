@@ -49,8 +49,10 @@ class Clause:
 
     @property
     def is_question(self) -> bool:
-        if self.has("question", "why"):
+        if self.has("question", "why") or (self.words[-1].has("asks_last") and len(self.words) > 2):
             return True
+        if "asked" in self.inherited and not self.has("verb", "errand", "polite"):
+            return True  # the end of "is Wi-Fi on or off?"
         first = next((word for word in self.words if not word.has("greeting")), self.words[0])
         if first.has("asks_first"):
             return True
@@ -94,7 +96,10 @@ def _split(sentence: str, words: Sequence[Word]) -> Iterator[Clause]:
             yield clause
             carried = {"suppose", "told"} if word.has("and") else set()
             carried |= {"not"} if word.has("or") else set()
-            clause = Clause(sentence, inherited=frozenset(filter(clause.has, carried)))
+            carried = set(filter(clause.has, carried))
+            if word.has("and") and clause.words and clause.is_question:
+                carried.add("asked")
+            clause = Clause(sentence, inherited=frozenset(carried))
             continue
         if word.has("reason") or _starts_anew(clause, word):
             yield clause
@@ -107,7 +112,7 @@ def _starts_anew(clause: Clause, word: Word) -> bool:
     """Speech comes with no commas, so a second verb or subject ends a clause that is complete."""
     if not clause.has(*ACTS) or clause.has("talk", "suppose", "told", "reason", "errand", "if"):
         return False
-    if clause.words[-1].has("to", "not", "polite") or word.has("settings"):
+    if clause.words[-1].has("to", "not", "polite") or word.has("settings", "asks_last"):
         return False
     if clause.is_question and not word.has("polite"):
         return False

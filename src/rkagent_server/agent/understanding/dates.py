@@ -15,8 +15,8 @@ def day_in(clause: Clause, today: date) -> date | None:
         return None
 
 
-def moment_in(clause: Clause, now: datetime) -> datetime | None:
-    """A time with no day is the next such time."""
+def moment_in(clause: Clause, now: datetime, otherwise: date | None = None) -> datetime | None:
+    """A time with no day is on the day `otherwise`, or else is the next such time."""
     if (clock := _clock(clause)) is None:
         minutes = _span(clause)
         is_soon = minutes is not None and minutes < _DAY
@@ -24,6 +24,7 @@ def moment_in(clause: Clause, now: datetime) -> datetime | None:
     day = day_in(clause, now.date())
     if day is None and clause.has("date", "month", "month_mark", "ordinal"):
         return None
+    day = day or otherwise
     moment = datetime.combine(day or now.date(), time()) + timedelta(minutes=clock)
     return moment + timedelta(days=1) if day is None and moment < now else moment
 

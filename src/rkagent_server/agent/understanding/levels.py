@@ -38,13 +38,15 @@ def direction(clause: Clause) -> int:
         return (clause.has("more", "lean")) - clause.has("less")
     if clause.has("enough"):
         return way if clause.has("not") else 0
+    if clause.has("not") and clause.has("is"):  # "it is not loud", and "it is not too loud"
+        return 0 if clause.has("too") else way
     return -way if clause.has("less") or is_complaint(clause) else way
 
 
 def is_complaint(clause: Clause) -> bool:
     """ "It is too loud" names the way that the level must not go."""
     grumbles = clause.has("too", "enough") or (clause.has("is") and not clause.has("polite"))
-    ordered = clause.has("verb") and not clause.has("is", "not")
+    ordered = clause.has("verb", "want") and not clause.has("is", "not")
     moved = clause.has("up", "down", "number", "level")
     return clause.has("high", "low") and grumbles and not (ordered or moved)
 

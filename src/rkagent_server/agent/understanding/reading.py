@@ -8,7 +8,8 @@ from typing import Literal
 from rkagent_server.agent.understanding.clauses import ACTS, NAMED, Clause, clauses_of
 from rkagent_server.agent.understanding.language import FALLBACK, Language, languages
 from rkagent_server.agent.understanding.levels import is_complaint
-from rkagent_server.agent.understanding.wishes import FOREIGN, Wish, leaning_on, subject_of, wish_in
+from rkagent_server.agent.understanding.ownership import subject_of
+from rkagent_server.agent.understanding.wishes import FOREIGN, Wish, leaning_on, wish_in
 from rkagent_server.agent.understanding.words import language_of, words_of
 
 LONGEST_READ = 2000  # characters
@@ -105,7 +106,7 @@ def _topic(meaning: Meaning) -> Wish | None:
         return meaning.wish if meaning.wish.is_sure else Wish(FOREIGN, "deed")
     subject = subject_of(meaning.clause)
     if meaning.kind in ("deed", "lookup"):
-        return Wish(FOREIGN, meaning.kind)
+        return Wish(FOREIGN, meaning.kind, name=subject)
     if subject and (not meaning.clause.strangers or meaning.kind != "talk"):
         return Wish(subject, "read")
     return Wish(FOREIGN, "") if meaning.clause.strangers else None
@@ -114,7 +115,8 @@ def _topic(meaning: Meaning) -> Wish | None:
 def _kind(clause: Clause, language: Language) -> Kind:
     if clause.has("talk", "suppose") and not _asks_for_a_deed(clause):
         return "talk"
-    if clause.forbids:
+    is_negated = clause.has("not") and clause.has(*ACTS) and not clause.has("is", "enough")
+    if clause.forbids or (is_negated and not (clause.strangers or clause.is_question)):
         return "forbidden"
     if clause.has("reason"):
         return "remark"
@@ -123,7 +125,9 @@ def _kind(clause: Clause, language: Language) -> Kind:
     if clause.is_question and not _asks_for_a_deed(clause):
         is_personal = clause.has("mine", "day", "weekday", "on", "off", "open")
         is_measured = clause.has("gauge") and not clause.has("of")
-        is_of_a_thing = (clause.strangers or clause.has("app")) and not clause.has("greeting")
+        is_of_a_thing = (clause.strangers or clause.has("app", "machine")) and not clause.has(
+            "greeting"
+        )
         lookup = clause.has("live") or ((is_personal or is_measured) and is_of_a_thing)
         return "lookup" if lookup and not clause.has("why") else "question"
     return "deed" if _is_an_order(clause, language) else "remark"
@@ -132,9 +136,9 @@ def _kind(clause: Clause, language: Language) -> Kind:
 def _asks_for_a_deed(clause: Clause) -> bool:
     """Whether a verb of doing comes before any word of talking: "send Kim a joke"."""
     first = next((w for w in clause.words if not w.has("polite", "greeting", "filler", "to")), None)
-    return bool(
-        first and first.has("errand", "open", "on", "off") and not clause.has("compose", "asks")
-    )
+    if first is None or clause.has("compose", "asks"):
+        return False
+    return first.has("errand") or (first.has("verb") and first.has("open", "on", "off"))
 
 
 def _is_about_the_machine(clause: Clause) -> bool:

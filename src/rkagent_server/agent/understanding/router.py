@@ -17,6 +17,7 @@ from rkagent_server.agent.understanding.calls import call_for, subject_of_tool
 from rkagent_server.agent.understanding.clauses import ACTS, Clause
 from rkagent_server.agent.understanding.language import Language, normalise
 from rkagent_server.agent.understanding.levels import SCALES
+from rkagent_server.agent.understanding.ownership import subject_of
 from rkagent_server.agent.understanding.plan import Part, Plan
 from rkagent_server.agent.understanding.reading import Meaning, read
 from rkagent_server.agent.understanding.wishes import FOREIGN, RADIOS, Wish
@@ -214,7 +215,8 @@ class Router:
         if wishes or asked:
             before.wish = _as_topic([*wishes, *asked][-1], plan)
         elif plan.parts or "cannot" in plan.replies:
-            before.wish = Wish(FOREIGN, "deed" if own or not plan.parts else "")
+            about = subject_of(meanings[-1].clause)
+            before.wish = Wish(FOREIGN, "deed" if own or not plan.parts else "", name=about)
         else:
             return  # small talk leaves the topic as it was
         before.own, before.clauses = own, plan.clauses[:_LONGEST_FOLLOW_UP]

@@ -1,7 +1,7 @@
 """The check for a user's own tool: its subject and its values come from the user's words."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from rkagent_server.agent.tools.registry import Entry
@@ -25,9 +25,10 @@ class Unsaid(Exception):
 def held_to_words(entry: Entry, arguments: Json, clauses: Sequence[Clause], now: datetime) -> Json:
     """The arguments that may run. The nearest clause comes first. Raise Unsaid."""
     held = dict(arguments)
+    day = next(filter(None, (dates.day_in(clause, now.date()) for clause in clauses)), None)
     for name, kind in (entry.said or {}).items():
         given = held.pop(name, None)
-        values = (_value(kind, given, clause, now) for clause in clauses)
+        values = (_value(kind, given, clause, now, day) for clause in clauses)
         value = next((value for value in values if value is not None), None)
         if kind == "switch" and value is not None and given is not None:
             if _is_on(given) != value:  # a call that goes against the words is not turned round
@@ -42,13 +43,12 @@ def held_to_words(entry: Entry, arguments: Json, clauses: Sequence[Clause], now:
     return held
 
 
-def _value(kind: str, given: Any, clause: Clause, now: datetime) -> Any:
+def _value(kind: str, given: Any, clause: Clause, now: datetime, day: date | None) -> Any:
     match kind:
         case "date":
-            day = dates.day_in(clause, now.date())
             return day and day.isoformat()
         case "time":
-            moment = dates.moment_in(clause, now)
+            moment = dates.moment_in(clause, now, day)
             return moment and f"{moment:%Y-%m-%d %H:%M}"
         case "switch":
             # "Set it to do not disturb" says neither, and means on.

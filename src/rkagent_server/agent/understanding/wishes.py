@@ -1,14 +1,11 @@
-"""What one clause asks of the device, if it asks anything of it.
-
-The vocabulary is closed. A request is ours when the thing acted on is one that we have, and no
-unknown word owns it: "the oven's volume" is refused without our knowing what an oven is.
-"""
+"""What one clause asks of the device, if it asks anything of it."""
 
 from dataclasses import dataclass, replace
 
 from rkagent_server.agent.understanding import levels
 from rkagent_server.agent.understanding.clauses import ACTS, NAMED, Clause
 from rkagent_server.agent.understanding.levels import SCALES, Amount
+from rkagent_server.agent.understanding.ownership import has_its_object, is_ours, subject_of
 
 RADIOS = ("wifi", "bluetooth")
 FOREIGN = "foreign"  # as a topic: the last thing spoken of was not ours
@@ -23,20 +20,9 @@ class Wish:
     subject: str  # one of NAMED, settings, home, back, app or package; empty if unclear
     act: str
     amount: Amount | None = None
-    name: str = ""  # of an app, as it was said
+    name: str = ""  # of an app as it was said, or what a FOREIGN request was about
     is_sure: bool = True  # false for a name that may be an app's or a garage door's
     is_complaint: bool = False
-
-
-def subject_of(clause: Clause) -> str:
-    """What the clause names or implies, whoever owns it."""
-    if named := [tag for tag in NAMED if clause.has_firmly(tag)]:
-        return named[0]
-    if clause.has("screen", "light"):
-        return "brightness"
-    if clause.has("sound", "media"):
-        return "volume"
-    return "battery" if clause.has("battery") else ""
 
 
 def wish_in(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | None:
@@ -76,7 +62,7 @@ def _reading(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | Non
     is_named = clause.has(*NAMED) or clause.has("high", "low", "mute")
     if not (subject and is_named) or (clause.strangers and subject != "battery"):
         return None
-    return Wish(subject, "read") if _is_ours(clause, subject, topic_first) else None
+    return Wish(subject, "read") if is_ours(clause, subject, topic_first) else None
 
 
 def _navigation(clause: Clause) -> Wish | None:
@@ -121,15 +107,9 @@ def _setting(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | Non
     subject = subject_of(clause)
     if not subject:
         return _follow_up(clause, last)
-    if not _is_ours(clause, subject, topic_first):
+    if not is_ours(clause, subject, topic_first):
         return None
-    if subject == "brightness" and not clause.has("brightness", "screen"):
-        # "Brighter" alone is the screen, but not in a room, nor after talk of a lamp.
-        if clause.has("place") or (last and last.subject == FOREIGN):
-            return None
-    elif (
-        last and last.subject == FOREIGN and last.act and not clause.has(*NAMED, "media", "screen")
-    ):
+    if not clause.has(*NAMED, "media", "screen") and _implies_another(clause, subject, last):
         return None
     if wish := _act_on(subject, clause, last):
         return wish
@@ -140,10 +120,19 @@ def _setting(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | Non
     return Wish(subject, "read")
 
 
+def _implies_another(clause: Clause, subject: str, last: Wish | None) -> bool:
+    """Whether a bare "brighter" or "louder" goes on from talk of something that is not ours."""
+    if last is None or last.subject != FOREIGN:
+        return False
+    if subject == "brightness":
+        return bool(last.act) or clause.has("it")
+    return bool(last.act) and (clause.has("it") or last.name == subject)
+
+
 def _follow_up(clause: Clause, last: Wish | None) -> Wish | None:
     """A clause with no subject of its own, such as "turn it up", "a bit more" or "undo that"."""
     others = ("app", "program", "machine", "device", "settings", "home", "place", "open")
-    if clause.has(*others) or (clause.strangers and not _has_its_object(clause)):
+    if clause.has(*others) or (clause.strangers and not has_its_object(clause)):
         return None
     if last and last.subject == FOREIGN:
         return None
@@ -154,9 +143,8 @@ def _follow_up(clause: Clause, last: Wish | None) -> Wish | None:
         if way and clause.has("overdone"):
             return Wish(last.subject, "down" if way > 0 else "up")
         if way and clause.has("more", "again") and not clause.has("up", "down", "high", "low"):
-            return Wish(
-                last.subject, last.act, levels.amount(clause, way) or _repeated(clause, last)
-            )
+            repeated = last.amount if clause.has("again") else None
+            return Wish(last.subject, last.act, levels.amount(clause, way) or repeated)
         if wish := _act_on(last.subject, clause, last):
             return wish
     if last and clause.has("again") and not clause.has(*ACTS) and last.act != "unclear":
@@ -168,10 +156,6 @@ def _follow_up(clause: Clause, last: Wish | None) -> Wish | None:
         wish = _act_on("volume", clause, None)
         return Wish("", "unclear") if clause.strangers else wish
     return Wish("", "unclear") if clause.has(*ACTS) and not clause.strangers else None
-
-
-def _repeated(clause: Clause, last: Wish) -> Amount | None:
-    return last.amount if clause.has("again") else None
 
 
 def _act_on(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
@@ -197,88 +181,27 @@ def _level(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
         return None
     if subject == "volume" and clause.has("mute", "unmute"):
         # "Mute off" lifts it, where "sound off, mute" says one thing twice.
-        undoes = not clause.has("volume") or clause.at(
-            clause.places("mute", "unmute")[0] - 1, "off"
-        )
+        place = clause.places("mute", "unmute")[0]
+        undoes = clause.at(place - 1, "off") or not clause.has("volume")
         lifts = clause.has("unmute") or (clause.has("off") and undoes)
         return Wish(subject, "unmute" if lifts else "mute")
     if times := levels.factor(clause, way):
         return Wish(subject, "times", Amount(times, is_share=False, is_target=False))
     amount = levels.amount(clause, way)
-    # "Song 2" and "screen 3" are no levels.
-    is_level = clause.has("volume", "brightness", "to", "percent", "light") or not subject_of(
-        clause
-    )
-    if amount and amount.is_target and (is_level or way or clause.has("sound")):
-        unsure = clause.has("media") and not (
-            way or clause.has("volume", "percent", "sound", "level")
-        )
-        return None if unsure and clause.has("open", "back") else Wish(subject, "set", amount)
-    if way and (
-        clause.has(*NAMED, "sound", "light", "up", "down") or not clause.has("more", "less")
-    ):
+    is_implied = not subject_of(clause)
+    # "Song 2", "screen 3" and "the radio to 98" are no levels.
+    is_level = way or clause.has(*SCALES, "sound", "light", "percent", "level") or is_implied
+    is_level = is_level or (clause.has("to") and not clause.has("numbered", "open", "back"))
+    if amount and amount.is_target:
+        return Wish(subject, "set", amount) if is_level else None
+    # Nor is "more music" a step.
+    is_moved = clause.has(*SCALES, "sound", "light", "up", "down", "high", "low", "lean")
+    if way and (is_moved or is_implied):
         return Wish(subject, "up" if way > 0 else "down", amount, is_complaint=is_complaint)
-    if way and not subject_of(clause):
-        return Wish(subject, "up" if way > 0 else "down", amount)
-    switches = clause.has("volume") or (last and not subject_of(clause))
+    switches = clause.has("volume") or (last and is_implied)
     if subject == "volume" and switches and clause.has("on", "off") and not clause.has(*RADIOS):
         return Wish(subject, "mute" if clause.has("off") else "unmute")
     return None
-
-
-def _is_ours(clause: Clause, subject: str, topic_first: bool) -> bool:
-    """Whether no unknown word owns the subject, or stands where the thing acted on would."""
-    strangers = clause.strangers
-    if clause.has("home", "machine") and not clause.has("settings"):
-        return False
-    apps = [place for place in clause.places("app") if not clause.at(place, "media", "settings")]
-    if apps and not any(place < apps[0] for place in clause.places(*NAMED)):  # "alarm volume"
-        return False
-    if clause.has("battery") and not clause.has_firmly("battery") and subject != "battery":
-        return False
-    if not strangers:
-        return not (clause.has("place") and subject == "brightness" and not clause.has("screen"))
-    if topic_first:
-        return False
-    named = [p for p in clause.places(*NAMED, "screen", "media") if not clause.at(p, "weak")]
-    if not named and not _has_its_object(clause):
-        return False
-    core = [*named, *clause.places("verb", "it", *ACTS)[:1]]
-    # Words after the first stranger past the object are the speaker's own affair.
-    object_end = named[0] if named else clause.places("it")[0]
-    acts = clause.places(*ACTS)
-    end = max(object_end, acts[0] if acts else 0)
-    return all(
-        _is_aside(clause, place, end, subject) if place > min(core) else _is_address(clause, place)
-        for place in strangers
-    )
-
-
-def _has_its_object(clause: Clause) -> bool:
-    """In "turn it down the baby sleeps", the unknown words cannot be what is turned down."""
-    its, acts = clause.places("it"), clause.places(*ACTS)
-    return (
-        bool(its and acts) and its[0] < acts[0] < clause.strangers[0] and not clause.has("errand")
-    )
-
-
-def _is_address(clause: Clause, place: int) -> bool:
-    """A first word that is a name for the assistant, or an unknown verb before "the volume"."""
-    is_first = all(word.has("greeting", "polite") for word in clause.words[:place])
-    opens = clause.at(place + 1, "verb", "polite", "question", "filler", "mine")
-    if clause.at(place, "errand") or clause.at(place + 2, "to"):  # "nag me to turn it down"
-        return False
-    return is_first and opens and clause.has("verb", "up", "down", "off", "mute", "question")
-
-
-def _is_aside(clause: Clause, place: int, end: int, subject: str) -> bool:
-    if place < end or clause.at(place - 1, *NAMED, "screen", "media"):
-        return False
-    if clause.at(place, "errand"):
-        return clause.at(place - 1, "to")
-    owners = ("of", "for") if subject in SCALES else ("of",)
-    before = [word for word in clause.words[:place] if not word.has("filler", "mine", "it")]
-    return not before or not before[-1].has(*owners)
 
 
 def leaning_on(wish: Wish, clause: Clause, *, shares_its_verb: bool = False) -> Wish | None:
