@@ -7,6 +7,11 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 # A .rkllm file runs on the NPU, and needs neither llama.cpp nor a compiler.
 BACKEND := $(if $(filter %.rkllm,$(MODEL)),base,cpu)
 
+# The daemon reads the prompts of `make ask` before it is ready, unless your own settings may name
+# others. PRELOAD= leaves that out.
+PRELOAD ?= $(if $(RKAGENT_PRELOAD)$(RKAGENT_CONFIG)$(findstring --config,$(FLAGS)),,$(VENV)/prefixes.json)
+SERVE_FLAGS = $(addprefix --preload ,$(PRELOAD)) $(FLAGS)
+
 # These reach the commands as variables, so that neither make nor the shell reads what they hold.
 unexport Q PULL
 ask: export QUESTION := $(value Q)
@@ -15,16 +20,16 @@ run: export PULLED := $(value PULL)
 # Named apart, because make runs a line that names MAKE even under -n.
 SUBMAKE := $(MAKE)
 
-.PHONY: run ask card test test-slow test-model lint docs android-bundle
+.PHONY: run ask card test test-slow test-model lint docs android-bundle $(VENV)/prefixes.json
 
 ifdef PULL
-run: $(VENV)/.pull
+run: $(VENV)/.pull $(PRELOAD)
 	@model=$$($(BIN)/rkagent pull --if-missing -- "$$PULLED") && \
 	case $$model in *.rkllm) ;; *) $(SUBMAKE) $(VENV)/.cpu ;; esac && \
-	exec $(BIN)/rkagent-server --model "$$model" $(addprefix --library ./,$(wildcard librkllmrt.so)) $(FLAGS)
+	exec $(BIN)/rkagent-server --model "$$model" $(addprefix --library ./,$(wildcard librkllmrt.so)) $(SERVE_FLAGS)
 else
-run: $(VENV)/.$(BACKEND)
-	exec $(BIN)/rkagent-server --model "$$SERVED" $(FLAGS)
+run: $(VENV)/.$(BACKEND) $(PRELOAD)
+	exec $(BIN)/rkagent-server --model "$$SERVED" $(SERVE_FLAGS)
 endif
 
 ask: $(VENV)/.agent
@@ -53,6 +58,9 @@ docs: $(VENV)/.base
 
 android-bundle: $(VENV)/.base
 	$(BIN)/python packaging/android/build_bundle.py
+
+$(VENV)/prefixes.json: $(VENV)/.agent
+	@$(BIN)/rkagent prefixes --device demo >$@
 
 $(VENV)/.base: pyproject.toml
 	PYTHON='$(PYTHON)' packaging/python/make_venv.sh $(VENV)

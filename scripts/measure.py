@@ -1,72 +1,27 @@
 """The figures of docs/performance.md that do not come from rkagent bench.
 
-python -m scripts.measure modelled     board time by the cost model, from simulated counts
-python -m scripts.measure footprint    the daemon's own time and memory
-python -m scripts.measure isolation    what a child process costs
-python -m scripts.measure scaling      time and memory as a request grows
-python -m scripts.measure rate GGUF    token rate against a bare llama-cpp-python loop
-    python -m scripts.measure steering GGUF  warm time to a call, with steering and without
+python -m scripts.measure modelled [REQUEST]  board time by the cost model, from simulated counts
+python -m scripts.measure footprint      the daemon's own time and memory
+python -m scripts.measure host [REQUEST] its CPU for a request with known tools, against plain chat
+python -m scripts.measure isolation      what a child process costs
+python -m scripts.measure scaling        time and memory as a request grows
+python -m scripts.measure rate GGUF      token rate against a bare llama-cpp-python loop
+python -m scripts.measure steering GGUF  warm time to a call, with steering and without
+python -m scripts.measure first GGUF     the first rkagent ask, against a warm one
 """
 
 import argparse
-import tempfile
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
 
-from tests.support.daemon import DEVICE_TOOLS, Daemon, tagged, user, wait_until
+from scripts.measure_board import modelled, simulator, warm
+from scripts.measure_model import first, rate, steering
+from tests.support.daemon import DEVICE_TOOLS, Daemon, user
+from tests.support.large_tools import HOUSE, home_tools
 from tests.support.processes import children, cpu_seconds, peak_resident_mb, resident_mb
-from tests.support.simulator import Simulator
-
-
-@contextmanager
-def simulator(abi="1.3", **settings):
-    with tempfile.TemporaryDirectory() as folder:
-        yield Simulator(folder, abi, **settings)
-
-
-def command(daemon, value):
-    daemon.sim.says(tagged("set_brightness", value=value))
-    daemon.sim.forget()
-    assert daemon.calls(f"把亮度调到{value}", tools=DEVICE_TOOLS)
-    return daemon.sim.modelled_seconds()
-
-
-def warm(daemon):
-    """Return the time of the first, cold command."""
-    cold = command(daemon, 110)
-    command(daemon, 220)
-    wait_until(lambda: "Saved a prefix" in daemon.log())
-    command(daemon, 130)
-    return cold
-
-
-def modelled():
-    summary = [*user("x"), {"role": "assistant", "content": "[device action] x"}]
-    summary.append({"role": "tool", "content": "done"})
-    for abi in ("1.2", "1.3"):
-        figures = {}
-        with simulator(abi) as sim:
-            with Daemon(sim) as daemon:
-                figures["cold"] = warm(daemon)
-                figures["warm"] = command(daemon, 250)
-                for name, messages in (("a summary", summary), ("small talk", user("a joke"))):
-                    sim.says("OK.")
-                    daemon.reply(messages)
-                    figures[f"after {name}"] = command(daemon, 150)
-            with Daemon(sim) as daemon:
-                figures["after a restart"] = command(daemon, 150)
-        for name, faults, flags in (
-            ("a resume loses the prefix", {"resume_loses_prefix": True}, ()),
-            ("no prefix reuse", {"no_prefix_reuse": True}, ()),
-            ("warm, --steering off", {}, ("--steering", "off")),
-        ):
-            with simulator(abi, **faults) as sim, Daemon(sim, *flags) as daemon:
-                warm(daemon)
-                figures[name] = command(daemon, 250)
-        for name, seconds in figures.items():
-            print(f"ABI {abi}, {name}: {seconds:.2f} s, modelled")
 
 
 def footprint():
@@ -91,6 +46,29 @@ def footprint():
             before = cpu_seconds(pid)
             time.sleep(20)
             print(f"CPU when idle: {(cpu_seconds(pid) - before) / 20:.3%} of a core")
+
+
+def host(request_file=None):
+    request = {"messages": [{"role": "system", "content": HOUSE}], "tools": home_tools()}
+    if request_file:
+        request = json.loads(Path(request_file).read_text())
+
+    def cost(daemon, system=(), **fields):
+        before = cpu_seconds(daemon.process.pid)
+        for number in range(40):
+            daemon.reply([*system, *user(f"Hello number {number}")], **fields)
+        return (cpu_seconds(daemon.process.pid) - before) / 40 * 1000
+
+    # The simulator runs in the same process, and its share is counted as the daemon's.
+    for context in ("4096", "16384"):
+        with (
+            simulator(context_limit=16384, record=False) as sim,
+            Daemon(sim, "--context", context, "--cache-size", "0") as daemon,
+        ):
+            known = {"system": request["messages"][:1], "tools": request["tools"]}
+            _, *rounds = [(cost(daemon), cost(daemon, **known)) for _ in range(8)]
+        plain, tools = map(median, zip(*rounds, strict=True))
+        print(f"context {context}: {tools:.1f} ms, not {plain:.1f} ms: {tools / plain:.2f} times")
 
 
 def isolation():
@@ -146,57 +124,13 @@ def scaling():
             )
 
 
-def rate(gguf):
-    from llama_cpp import Llama
-
-    from rkagent_server.cpu.backend import default_threads
-
-    question, count, threads = "Write a long story about a lighthouse.", 100, default_threads()
-    bare = Llama(gguf, n_ctx=4096, n_threads=threads, n_threads_batch=threads, verbose=False)
-    prompt = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-    with Daemon(None, "--model", gguf) as daemon:
-        ratios = []
-        for _ in range(5):
-            tokens = bare.generate(bare.tokenize(prompt.encode(), special=True), temp=0)
-            times = [time.monotonic() for _ in zip(tokens, range(count), strict=False)]
-            theirs = (count - 1) / (times[-1] - times[0])
-            request = {"messages": user(question), "max_tokens": count, "stream": True}
-            fresh = {"Cache-Control": "no-cache"}
-            with daemon.http.stream(
-                "POST", "/v1/chat/completions", json=request, headers=fresh
-            ) as r:
-                times = [time.monotonic() for line in r.iter_lines() if '"content"' in line]
-            ours = (len(times) - 1) / (times[-1] - times[0])
-            ratios.append(ours / theirs)
-            print(f"daemon {ours:.2f}, bare loop {theirs:.2f} tokens a second")
-        print(f"median ratio {median(ratios):.3f}")
-
-
-def time_to_call(daemon, sentence):
-    request = {"messages": user(sentence), "tools": DEVICE_TOOLS, "stream": True}
-    started = time.monotonic()
-    with daemon.http.stream("POST", "/v1/chat/completions", json=request) as response:
-        times = [time.monotonic() for line in response.iter_lines() if '"tool_calls":[' in line]
-    return times[0] - started
-
-
-def steering(gguf):
-    flags = ("--model", gguf, "--cache-size", "0", "--steering")
-    with Daemon(None, *flags, "on") as on, Daemon(None, *flags, "off") as off:
-        forms = ("把亮度调到{}", "Set the brightness to {}")
-        sentences = [forms[n % 2].format(111 + 13 * n) for n in range(11)]
-        _, *warm_rounds = [(time_to_call(on, s), time_to_call(off, s)) for s in sentences]
-    steered, plain = map(median, zip(*warm_rounds, strict=True))
-    print(f"steered {steered:.2f} s, not {plain:.2f} s: {plain / steered:.2f} times, median of 10")
-
-
 if __name__ == "__main__":
     measures = {
         measure.__name__: measure
-        for measure in (modelled, footprint, isolation, scaling, rate, steering)
+        for measure in (modelled, footprint, host, isolation, scaling, rate, steering, first)
     }
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("measure", choices=measures)
-    parser.add_argument("gguf", nargs="?")
+    parser.add_argument("file", nargs="?")
     args = parser.parse_args()
-    measures[args.measure](*filter(None, [args.gguf]))
+    measures[args.measure](*filter(None, [args.file]))

@@ -93,8 +93,19 @@ install_model() {
     set_key model "$folder/$name"
 }
 
+# The daemon reads the agent's usual prompts at its start, so that the first command is quick too.
+install_prefixes() {
+    file=$root$prefix/prefixes.json
+    "$root$prefix/venv/bin/rkagent" prefixes >"$file.partial" ||
+        echo '{"requests": []}' >"$file.partial"
+    mv "$file.partial" "$file"
+}
+
 install_settings() {
-    [ -e "$config" ] || copy "$here/server.toml" "$config"
+    if [ ! -e "$config" ]; then
+        copy "$here/server.toml" "$config"
+        set_key preload "$prefix/prefixes.json"
+    fi
     [ -e "$root/etc/rkagent/api-key" ] || install -m 600 /dev/null "$root/etc/rkagent/api-key"
     if [ -n "$model" ]; then
         install_model
@@ -162,6 +173,7 @@ done
 check_machine
 [ -n "$model" ] || [ -e "$config" ] || fail "the first installation needs --model FILE"
 install_program
+install_prefixes
 install_settings
 install_units
 start

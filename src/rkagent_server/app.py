@@ -92,9 +92,11 @@ class Daemon:
         from rkagent_server.models.loading import load
 
         model = load(spec, watchdog, others)
-        if self._preload is not None:
+        # The first comes last, so that the runtime still holds it.
+        for place, conversation in reversed(list(enumerate(self._preload))):
             try:
-                model.runner.preload(Plan(self._preload, model.profile, self._options).first.prompt)
+                prompt = Plan(conversation, model.profile, self._options).first.prompt
+                model.runner.preload(prompt, keep=place == 0)
             except ApiError as error:
                 logger.warning("--preload had no effect: %s", error)
         return model

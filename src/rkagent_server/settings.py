@@ -118,7 +118,7 @@ class Settings(BaseModel):
     cache_size: int = _about("Most MiB of snapshots; 0 turns them off", 1024, ge=0)
     cache_chats: bool = _about("Save a chat that another request displaces, words and all", False)
     chat_cache_size: int = _about("Most MiB of saved chats", 512, ge=1)
-    preload: File | None = _about("A chat request, as JSON, whose prefix is warmed at start")
+    preload: File | None = _about("Chat requests, as JSON, whose prefixes are warmed at start")
     repeat_cache: int = _about("Greedy replies to remember; 0 turns it off", 32, ge=0, le=4096)
 
     log: Literal["auto", "stderr", "journal", "logcat"] = _about("Where the log goes", "auto")

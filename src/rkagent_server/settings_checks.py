@@ -13,7 +13,8 @@ from rkagent_server.routes.openai.chat_request import ChatRequest
 from rkagent_server.routes.wire import Defaults
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Conversation
-from rkagent_server.values.errors import ApiError
+from rkagent_server.values.errors import ApiError, BadRequest
+from rkagent_server.values.limits import PRELOADED_REQUESTS
 from rkagent_server.values.textfiles import read_text
 
 
@@ -35,12 +36,19 @@ def request_defaults(settings: Settings) -> Defaults:
     return Defaults(settings.sampling, settings.top_k is not None, settings.thinking)
 
 
-def read_preload(settings: Settings) -> Conversation | None:
+def read_preload(settings: Settings) -> list[Conversation]:
+    """The file's one chat request, or those that it lists as "requests"."""
     if settings.preload is None:
-        return None
+        return []
     try:
-        request = ChatRequest.read(parse_body(settings.preload.read_bytes()))
-        return request.conversation(request_defaults(settings))
+        data = parse_body(settings.preload.read_bytes())
+        bodies = data.get("requests", [data])
+        if not isinstance(bodies, list) or not all(isinstance(body, dict) for body in bodies):
+            raise BadRequest("requests must be a list of chat requests.")
+        if len(bodies) > PRELOADED_REQUESTS:
+            raise BadRequest(f"There may be {PRELOADED_REQUESTS} requests at most.")
+        defaults = request_defaults(settings)
+        return [ChatRequest.read(body).conversation(defaults) for body in bodies]
     except (OSError, ApiError) as error:
         raise ValueError(f"--preload {settings.preload}: {error}") from None
 

@@ -33,7 +33,7 @@ def test_two_commands_give_a_first_answer_and_then_need_no_hub(hub, terminal):
     shutil.copy(ROOT / "Makefile", terminal.folder)
     (terminal.folder / ".venv").mkdir()
     (terminal.folder / ".venv/bin").symlink_to(Path(sys.executable).parent)
-    for installed in ("pyproject.toml", ".venv/.base", ".venv/.pull"):
+    for installed in ("pyproject.toml", ".venv/.base", ".venv/.pull", ".venv/.agent"):
         (terminal.folder / installed).touch()
     for _ in range(2):
         with terminal.serve(f"""sh -c 'exec {make} FLAGS="$*"' sh""") as daemon:

@@ -147,6 +147,7 @@ def test_removal_keeps_what_the_user_gave_until_told_to_purge(board):
     board.run(remover)
     assert {f"systemctl disable --now {unit}" for unit in units} <= set(board.calls())
     assert {Path(path).name for path in board.files() - before} == {
+        "prefixes.json",  # which the settings name
         *("server.toml", "api-key", "qwen.rkllm", "librkllmrt.so", "uninstall.sh"),
         *FILE_NAMES,
     }

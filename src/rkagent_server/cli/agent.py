@@ -1,4 +1,4 @@
-"""The flags of `rkagent ask`, `chat`, `card`, `patrol` and `replay`."""
+"""The flags of `rkagent ask`, `chat`, `card`, `patrol`, `replay` and `prefixes`."""
 
 import argparse
 import functools
@@ -34,9 +34,11 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     replay.add_argument("trace", type=Path, metavar="TRACE")
     replay.add_argument("--json", action="store_true", help="print each outcome as one JSON line")
 
-    for parser in (ask, chat, card):
+    prefixes = add("prefixes", "print the agent's usual prompts, for the daemon's --preload")
+
+    for parser in (ask, chat, card, prefixes):
         _add_tools(parser)
-    for parser in (ask, chat, card, patrol):
+    for parser in (ask, chat, card, patrol, prefixes):
         _add_model(parser)
         _add_limits(parser)
 

@@ -72,13 +72,17 @@ class PrefixCache:
         if len(self._seen) > _PREFIXES_REMEMBERED:
             del self._seen[next(iter(self._seen))]
 
-    def preload(self, prompt: Prompt) -> bool:
-        """Save and load a prompt's prefix now. False if it has no snapshot even so."""
+    def save_now(self, prompt: Prompt) -> bool:
+        """Save a prompt's prefix, unless it is saved. False if it has no snapshot even so."""
         self._want(prompt.prefix)
+        if self._wanted:
+            logger.info("Reading a prefix ahead of its first request. This is needed once")
         self.save_one()
+        return self.saved(prompt) is not None
+
+    def load_now(self, prompt: Prompt) -> None:
         with self._watchdog.watching(self._backend, prompt.longest):
             self._restore_if_cheaper(prompt)
-        return self.saved(prompt) is not None
 
     @property
     def wants_to_save(self) -> bool:

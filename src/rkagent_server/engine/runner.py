@@ -63,7 +63,10 @@ class Runner:
         with self.watchdog.watching(self.backend, 0):
             self.backend.close()
 
-    def preload(self, prompt: Prompt) -> None:
-        """Bring a prompt's prefix into the runtime before any request needs it."""
-        if not self.prefixes.preload(prompt):
+    def preload(self, prompt: Prompt, *, keep: bool) -> None:
+        """Save a prompt's prefix before any request needs it. With `keep`, also load it."""
+        saved = self.prefixes.save_now(prompt)
+        if keep and saved:
+            self.prefixes.load_now(prompt)
+        elif keep:
             self.generate(prompt, Sampling(max_tokens=1), lambda token: Flow.GO)

@@ -1,4 +1,4 @@
-"""ask, chat, card, patrol and replay. Each returns its exit code."""
+"""ask, chat, card, patrol, replay and prefixes. Each returns its exit code."""
 
 import argparse
 import asyncio
@@ -17,6 +17,7 @@ from rkagent_server.agent.frontends import wiring
 from rkagent_server.agent.frontends.patrol import Reading, investigate, take_readings
 from rkagent_server.agent.frontends.terminal import Terminal
 from rkagent_server.agent.loop import Agent
+from rkagent_server.agent.prefixes import usual_prefixes
 from rkagent_server.agent.settings import Thresholds
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.values.conversation import Json
@@ -91,6 +92,13 @@ def replay(args: argparse.Namespace) -> int:
         front.note(f"> {run.question}", "bold")
         for event in run.events:
             front.show(event)
+    return 0
+
+
+def prefixes(args: argparse.Namespace) -> int:
+    with asyncio.Runner() as runner:
+        agent, _ = runner.run(wiring.device_agent(args))
+        print(json.dumps({"requests": runner.run(usual_prefixes(agent))}, indent=1))
     return 0
 
 

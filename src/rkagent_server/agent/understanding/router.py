@@ -46,6 +46,10 @@ class Router:
         self._keywords = {entry.name: keywords.matcher(entry) for entry in self._own}
         self._before = _Before()
 
+    @property
+    def own_tools(self) -> Sequence[Entry]:
+        return self._own
+
     def forget(self) -> None:
         self._before = _Before()
 
