@@ -13,8 +13,9 @@
 #define ABI_1_2 4 /* 1.2.1 to 1.2.3 */
 #define ABI_1_3 5
 
-enum { STATE_NORMAL, STATE_WAITING, STATE_FINISH, STATE_ERROR };
-enum { INPUT_PROMPT, INPUT_TOKEN };
+enum { STATE_NORMAL, STATE_WAITING, STATE_FINISH, STATE_ERROR, STATE_HIDDEN_LAYER_OF_1_1 };
+enum { INPUT_PROMPT, INPUT_TOKEN, INPUT_EMBED, INPUT_MULTIMODAL };
+enum { MODE_GENERATE, MODE_HIDDEN_LAYER };
 
 typedef struct {
     int32_t base_domain_id;
@@ -69,6 +70,17 @@ typedef struct {
             const int32_t *ids;
             size_t count;
         } tokens;
+#if SIM_ABI >= ABI_1_2
+        struct {
+            const char *prompt;
+            const float *rows;
+            size_t tokens, count;
+#if SIM_ABI == ABI_1_3
+            const char *start, *end, *content;
+#endif
+            size_t width, height;
+        } images;
+#endif
         uint8_t largest[SIM_ABI == ABI_1_3 ? 192 : SIM_ABI >= ABI_1_2_1B1 ? 48 : 24];
     };
 } Input;

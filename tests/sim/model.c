@@ -97,7 +97,8 @@ static void free_model(Model *model) {
     munmap(model->counters, sizeof(Counters));
     void *owned[] = {model->folder,       model->vocabulary.bytes, model->system.bytes,
                      model->tools.bytes,  model->reusable.ids,     model->script.bytes,
-                     model->pending.bytes};
+                     model->pending.bytes, model->image_tags[0], model->image_tags[1],
+                     model->image_tags[2]};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
     free(model);
 }
@@ -140,6 +141,10 @@ EXPORT int rkllm_init(Model **handle, const Param *param, ResultCallback callbac
     model->skip_special = param->skip_special_token;
     model->wrong_layout = has_wrong_layout(param);
     model->raw = SIM_ABI == ABI_1_1;
+#if SIM_ABI == ABI_1_2
+    const char *tags[] = {param->img_start, param->img_end, param->img_content};
+    for (int i = 0; i < 3; i++) model->image_tags[i] = tags[i] ? strdup(tags[i]) : NULL;
+#endif
     model->sampling = (SamplingParam){
         .top_k = param->top_k, .top_p = param->top_p, .temperature = param->temperature,
         .repeat_penalty = param->repeat_penalty, .frequency_penalty = param->frequency_penalty,

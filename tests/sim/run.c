@@ -13,11 +13,12 @@ typedef struct {
     Model *model;
     Text settings, input, said;
     Ids tokens;
+    Images images;
     void *userdata;
     const char *role, *eos, *save_to, *ended, *aligned;
     int max_tokens, keep_history;
     size_t prefilled, cached, delivered;
-    bool thinking, by_id, resumed, lost, bos, shifted, leaked, poisoned;
+    bool thinking, by_id, resumed, lost, bos, shifted, leaked, poisoned, wants_rows, freed_rows;
     double prefill_ms;
 } Run;
 
@@ -30,31 +31,34 @@ static bool is_json_array(const char *text) {
 }
 
 /* In the runtime's own template, the input is one turn. */
-static void tokenize_turn(Run *run) {
+static void tokenize_turn(Run *run, const char *text) {
     const Model *model = run->model;
     const char *parts[] = {"<|im_start|>system\n", text_of(&model->system), text_of(&model->tools),
-                           "<|im_end|>\n<|im_start|>user\n", text_of(&run->input),
+                           "<|im_end|>\n<|im_start|>user\n", text,
                            "<|im_end|>\n<|im_start|>assistant\n"};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) tokenize(model, parts[i], &run->tokens);
 }
 
-static bool read_input(Run *run, const Input *input) {
-    const Model *model = run->model;
+static bool read_input(Run *run, const Input *input, Text *event) {
+    Model *model = run->model;
     if (input->input_type == INPUT_TOKEN) {
         for (size_t i = 0; i < input->tokens.count; i++) ids_add(&run->tokens, input->tokens.ids[i]);
         return detokenize(model, input->tokens.ids, input->tokens.count, &run->input);
     }
-    if (input->input_type != INPUT_PROMPT || !input->prompt) return false;
+    bool with_images = input->input_type == INPUT_MULTIMODAL;
+    if ((input->input_type != INPUT_PROMPT && !with_images) || !input->prompt) return false;
     text_set(&run->input, input->prompt);
+    if (with_images && !read_images(model, &run->settings, input, &run->images, event)) return false;
+    const char *text = with_images ? text_of(&run->images.prompt) : input->prompt;
     run->bos = fault(run, "adds_bos") && (*input->prompt || !run->resumed);
     if (run->bos) tokenize(model, setting(&run->settings, "bos"), &run->tokens);
     if (!model->raw && fault(run, "no_template"))
         log_error("E rkllm: Chat template auto-parsing failed: please configure it via "
                   "rkllm_set_chat_template.");
     if (model->raw || run->resumed || fault(run, "no_template"))
-        tokenize(model, input->prompt, &run->tokens);
+        tokenize(model, text, &run->tokens);
     else
-        tokenize_turn(run);
+        tokenize_turn(run, text);
     return !run->role || strcmp(run->role, "tool") || is_json_array(input->prompt);
 }
 
@@ -67,6 +71,13 @@ static void reuse_prefix(Run *run) {
         while (run->cached + 1 < run->tokens.count && run->cached < model->reusable.count &&
                run->tokens.ids[run->cached] == model->reusable.ids[run->cached])
             run->cached++;
+    }
+    if (run->images.colour) {
+        /* 1.2 stops at the first image. 1.3 goes on, and here compares nothing but the ids. */
+        if (SIM_ABI == ABI_1_2 && run->cached > run->images.first_token)
+            run->cached = run->images.first_token;
+        if (run->cached <= run->images.last_token || !model->last_seen)
+            model->last_seen = run->images.colour;
     }
     model->reusable.count = 0;
     for (size_t i = 0; i < run->tokens.count; i++) ids_add(&model->reusable, run->tokens.ids[i]);
@@ -91,6 +102,10 @@ static void begin_reply(Run *run) {
         text_set(&model->script, NONSENSE);
     } else if (model->raw && setting_is(&run->settings, "raw_fails", "empty")) {
         text_set(&model->script, "");
+    } else if (run->wants_rows) {
+        text_set(&model->script, "");
+    } else if (run->images.colour && fault(run, "names_colour")) {
+        text_set(&model->script, model->last_seen);
     } else if (run->save_to) {
         /* Snapshots are made at idle moments: taking a scripted reply would make tests race. */
         text_set(&model->script, "OK.");
@@ -249,6 +264,17 @@ static void *generate_and_report(void *argument) {
     return NULL;
 }
 
+/* One callback, and no FINISH, as on RK3576. */
+static void deliver_rows(Run *run, bool stale) {
+    if (fault(run, "hang")) hang(run);
+    npu_fails(run);
+    Result result = {.hidden = hidden_rows(&run->settings, &run->tokens, stale)};
+    int state = SIM_ABI == ABI_1_1 ? STATE_HIDDEN_LAYER_OF_1_1 : STATE_NORMAL;
+    run->freed_rows = call_back(run, &result, state) == 2;
+    free((void *)result.hidden.values);
+    run->ended = "rows";
+}
+
 static void execute(Run *run, bool valid) {
     Model *model = run->model;
     bool was_paused = model->paused;
@@ -259,7 +285,9 @@ static void execute(Run *run, bool valid) {
         run->ended = "error";
         return;
     }
+    bool stale = SIM_ABI >= ABI_1_2_0 && model->cache_size;
     if (!prefill(run)) return;
+    if (run->wants_rows) return deliver_rows(run, stale);
     pthread_t thread;
     if (fault(run, "callback_thread") && !pthread_create(&thread, NULL, generate_and_report, run))
         pthread_join(thread, NULL);
@@ -279,6 +307,7 @@ static void add_outcome(Text *event, const Run *run) {
     event_bool(event, "shifted", run->shifted);
     event_bool(event, "leaked", run->leaked);
     event_bool(event, "poisoned", run->poisoned);
+    event_bool(event, "freed_rows", run->freed_rows);
 }
 
 static void add_request(Text *event, const Run *run) {
@@ -307,6 +336,7 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
                .role = input->role,
                .thinking = input->enable_thinking,
 #endif
+               .wants_rows = infer->mode == MODE_HIDDEN_LAYER,
                .by_id = input->input_type == INPUT_TOKEN};
     const SamplingParam *sampling = &model->sampling;
 #if SIM_ABI == ABI_1_3
@@ -325,7 +355,7 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
     int64_t serial = event_begin(&event, model, "run");
     bool overlapped = atomic_exchange(&model->running, true);
     if (!overlapped && !fault(&run, "early_abort_sticks")) model->abort_requested = false;
-    bool valid = read_input(&run, input) && infer->mode == 0;
+    bool valid = read_input(&run, input, &event) && (infer->mode == MODE_GENERATE || run.wants_rows);
     const char *log_level = getenv("RKLLM_LOG_LEVEL");
     if (log_level && atoi(log_level) >= 2) printf("I rkllm: prompt: %s\n", text_of(&run.input));
     model->counters->runs++;
@@ -347,7 +377,8 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
     if (!overlapped) model->running = false;
 
     bool failed = !strcmp(run.ended, "error") || !strcmp(run.ended, "overflow");
-    void *owned[] = {run.settings.bytes, run.input.bytes, run.said.bytes, run.tokens.ids};
+    void *owned[] = {run.settings.bytes, run.input.bytes, run.said.bytes, run.tokens.ids,
+                     run.images.prompt.bytes};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
     return failed ? -1 : 0;
 }

@@ -51,6 +51,9 @@ typedef struct {
     Text pending;    /* bytes of a character that is not whole yet */
     bool paused;
 
+    char *image_tags[3];  /* start, end and content, where init takes them */
+    const char *last_seen; /* the colour of the last image in the cache */
+
     atomic_bool running, abort_requested;
 } Model;
 
@@ -92,6 +95,16 @@ bool detokenize(const Model *model, const int32_t *ids, size_t count, Text *text
 void choose_reply(Model *model, const Text *settings, const char *prompt);
 const char *reply_begun_in(const char *prompt, const char *script, const char *eos);
 const char *align(Model *model, const char *supplied);
+
+/* senses.c */
+Rows hidden_rows(const Text *settings, const Ids *tokens, bool stale);
+typedef struct {
+    Text prompt;        /* with each <image> written out */
+    size_t first_token; /* of the first image */
+    size_t last_token;  /* of the last */
+    const char *colour; /* of the last */
+} Images;
+bool read_images(Model *model, const Text *settings, const Input *input, Images *images, Text *event);
 
 /* cache.c */
 bool save_cache(const Model *model, const Text *settings, const char *path);

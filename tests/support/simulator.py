@@ -80,6 +80,12 @@ DEFAULTS = {
     "save_fails": None,
     "load_fails": False,
     "cache_size_fails": False,
+    # Embeddings and images.
+    "row_width": 12,
+    "bad_rows": None,  # of the hidden layer
+    "image_outputs": 1,  # rows that the model reads for each token of an image
+    "names_colour": False,  # the reply to an image is the colour of the last one in the cache
+    "encoder_fails": None,
 }
 
 # True stands for the first choice.
@@ -98,6 +104,8 @@ CHOICES = {
     "npu_fails": ("matmul", "submit"),
     "hang": ("abortable", "forever"),
     "resume_broken": ("fresh", "error"),  # "fresh" takes the input for a new prompt
+    "bad_rows": ("zero", "nan", "none"),
+    "encoder_fails": ("run", "nan", "short"),
     "save_fails": ("silent", "error", "truncated"),
 }
 
@@ -141,7 +149,9 @@ class Simulator:
     A run has prompt, input ("text" or "tokens"), role, thinking, raw, system, tools, resumed, bos,
     save_to, keep_history and sampling from its start. `ended` is None until it becomes eos, length,
     paused, aborted, error or overflow. Then prefilled, cached, delivered, reply, shifted, leaked,
-    poisoned and aligned (exact, whitespace, think, suffix or none) are filled in.
+    poisoned and aligned (exact, whitespace, think, suffix or none) are filled in. A run for the
+    hidden layer ends as rows, and has freed_rows. One with images has images, image_tokens,
+    image_width, image_height and expanded.
     """
 
     def __init__(

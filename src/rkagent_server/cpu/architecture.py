@@ -1,23 +1,24 @@
 """What config.json says of a model, in llama.cpp's terms."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from rkagent_server.cpu.checkpoint import USE_GGUF
+from rkagent_server.cpu.checkpoint import StoredTensor
+from rkagent_server.cpu.vocabulary import describe_vocabulary, splitter_name
 from rkagent_server.values.conversation import Json
-from rkagent_server.values.errors import LoadError
-from rkagent_server.values.model_files import read_json
+from rkagent_server.values.pooling import Pooling
 
 _FAMILIES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
     "smollm3": gguf.MODEL_ARCH.SMOLLM3,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "bert": gguf.MODEL_ARCH.BERT,
 }
 # llama.cpp rotates neighbouring rows in these families, where the checkpoint pairs two halves.
 _INTERLEAVED = ("llama", "smollm3")
@@ -27,15 +28,11 @@ _NO_ROPE_INTERVAL = 4
 
 @dataclass(frozen=True)
 class Architecture:
-    config: Json
+    """A model that writes text. Other kinds override what differs."""
 
-    @classmethod
-    def read(cls, folder: Path) -> "Architecture":
-        """Read a checkpoint's shape. One that would not convert faithfully is a LoadError."""
-        architecture = cls(read_json(folder / "config.json"))
-        if obstacle := architecture._obstacle():
-            raise LoadError(f"This checkpoint cannot be converted: {obstacle}. {USE_GGUF}")
-        return architecture
+    folder: Path
+    config: Json
+    pooling: Pooling | None = None  # set for an embedding model
 
     @property
     def family(self) -> str:
@@ -61,7 +58,8 @@ class Architecture:
             **given,
         }
 
-    def _obstacle(self) -> str | None:
+    def obstacle(self) -> str | None:
+        """Why a conversion would not be faithful."""
         config = self.config
         if self.family not in _FAMILIES:
             return f"its model_type is {self.family}, not one of {', '.join(_FAMILIES)}"
@@ -76,6 +74,23 @@ class Architecture:
         scaling = self._rope["rope_type"]
         known = ("default", "linear", "yarn", *(["llama3"] if self.family == "llama" else []))
         return None if scaling in known else f"its rope scaling is {scaling}"
+
+    def check_tokenizer(self, tokenizer: Json) -> None:
+        """Raise LoadError if llama.cpp would split text in another way."""
+        splitter_name(tokenizer)
+
+    def describe_vocabulary(self, writer: gguf.GGUFWriter) -> None:
+        describe_vocabulary(writer, self.folder, self.config, embeds=self.pooling is not None)
+
+    def language_tensors(self, tensors: list[StoredTensor]) -> list[StoredTensor]:
+        """Those that go into the GGUF file, under names that `tensor_names` knows."""
+        # An embedding model is saved without its head, and so without the body's prefix.
+        bare = ("embed_tokens.", "layers.", "norm.")
+        return [
+            replace(tensor, name=f"model.{tensor.name}") if tensor.name.startswith(bare) else tensor
+            for tensor in tensors
+            if not tensor.name.endswith("rotary_emb.inv_freq")
+        ]
 
     def tensor_names(self) -> gguf.TensorNameMap:
         return gguf.get_tensor_name_map(_FAMILIES[self.family], self.layers)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rkagent_server.cpu.sources import resolve
+from rkagent_server.cpu.sources import resolve, tower_beside
 from rkagent_server.cpu.statefile import read_state, write_state
 from rkagent_server.engine.backend import (
     Backend,
@@ -26,18 +26,19 @@ from rkagent_server.values.errors import ContextOverflow, LoadError, RunError
 
 if TYPE_CHECKING:
     from rkagent_server.cpu.context import Context
+    from rkagent_server.cpu.vision import Vision
 
 
 def read_template(source: str) -> TemplateSource:
     """The template and the tokenizer that a model's GGUF file carries, without its weights."""
-    with _as_load_errors(source):
+    with as_load_errors(source):
         from rkagent_server.cpu.model import Model
 
         return Model(resolve(source).path, vocabulary_only=True).template()
 
 
 @contextmanager
-def _as_load_errors(source: str) -> Iterator[None]:
+def as_load_errors(source: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
@@ -55,12 +56,13 @@ class CpuBackend(Backend):
         self._wanted_context = context
         self._threads = threads
         self._context: Context | None = None
+        self._vision: Vision | None = None
         self._fingerprint = ""
         self.fault: str | None = None
 
     def load(self) -> ModelInfo:
         self.close()
-        with _as_load_errors(self._source):
+        with as_load_errors(self._source):
             return self._load()
 
     def _load(self) -> ModelInfo:
@@ -77,8 +79,13 @@ class CpuBackend(Backend):
         file = path.stat()
         identity = (str(path.resolve()), file.st_size, file.st_mtime_ns, runtime, length)
         self._fingerprint = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
-        self._context = Context(model, length, self._threads or default_threads())
-        return ModelInfo(name, length, runtime, self._fingerprint)
+        self._context = context = Context(model, length, self._threads or default_threads())
+        if tower_beside(path).exists():
+            from rkagent_server.cpu.vision import Vision
+
+            self._vision = Vision(tower_beside(path), model, lambda: context.aborted)
+        sight = self._vision.sight if self._vision else None
+        return ModelInfo(name, length, runtime, self._fingerprint, sight=sight)
 
     def generate(
         self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits | None = None
@@ -88,12 +95,23 @@ class CpuBackend(Backend):
         tokens, cached = self._begin(prompt)
         stats = RunStats(prompt_tokens=len(tokens), cached_tokens=cached, decoded_tokens=0)
         try:
-            if context.extend(tokens[cached:]):
+            if self._prefill(prompt, tokens[cached:]):
                 stats = self._reply(sampling, on_token, stats)
         finally:
             # The NPU runtime reuses the previous prompt, never its own reply.
             context.keep(min(len(tokens), len(context.tokens)))
         return replace(stats, prompt_kept=len(context.tokens) == len(tokens))
+
+    def _prefill(self, prompt: Prompt, tokens: Sequence[int]) -> bool:
+        """Return False if an abort cut it short."""
+        if not prompt.images:
+            return self._loaded().extend(tokens)
+        from rkagent_server.cpu.tower import Aborted
+
+        try:
+            return self._loaded().extend(tokens, self._seeing().rows(prompt))
+        except Aborted:
+            return False
 
     def _reply(self, sampling: Sampling, on_token: OnToken, stats: RunStats) -> RunStats:
         context = self._loaded()
@@ -150,7 +168,7 @@ class CpuBackend(Backend):
             context.abort()
 
     def close(self) -> None:
-        context, self._context = self._context, None
+        context, self._context, self._vision = self._context, None, None
         if context:
             context.close()
 
@@ -158,6 +176,11 @@ class CpuBackend(Backend):
         if self._context is None:
             raise RunError("The model is not loaded.")
         return self._context
+
+    def _seeing(self) -> "Vision":
+        if self._vision is None:
+            raise RunError("The model has no image encoder.")
+        return self._vision
 
     def _begin(self, prompt: Prompt) -> tuple[list[int], int]:
         """Return the prompt's tokens, and how many of them stay in the cache."""
@@ -174,8 +197,11 @@ class CpuBackend(Backend):
 
     def _tokens_of(self, source: Prompt | Splice) -> list[int]:
         model = self._loaded().model
+        start = [model.bos] if model.adds_bos else []
+        if isinstance(source, Prompt) and source.images:
+            return start + self._seeing().tokens(source)
         if source.ids is None:
-            return ([model.bos] if model.adds_bos else []) + model.encode(source.text)
+            return start + model.encode(source.text)
         if not all(0 <= token < model.size for token in source.ids):
             raise RunError("A token is outside the model's vocabulary: check --tokenizer.")
         return list(source.ids)

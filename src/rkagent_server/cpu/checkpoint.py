@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rkagent_server.values.conversation import Json
 from rkagent_server.values.errors import LoadError
 from rkagent_server.values.model_files import read_json
 
@@ -52,10 +53,32 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def stored_tensors(folder: Path) -> list[StoredTensor]:
-    return [tensor for name in weight_files(folder) for tensor in _list_file(folder / name)]
+    return [tensor for name in weight_files(folder) for tensor in list_file(folder / name)]
 
 
-def _list_file(path: Path) -> list[StoredTensor]:
+def write_tensors(path: Path, tensors: list[StoredTensor], settings: Json) -> None:
+    """Copy tensors into one safetensors file, with settings that `read_settings` gives back."""
+    header: Json = {"__metadata__": {"settings": json.dumps(settings)}}
+    end = 0
+    for tensor in tensors:
+        start, end = end, end + tensor.map().nbytes
+        entry = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [start, end]}
+        header[tensor.name] = entry
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)  # so that the values are aligned
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for tensor in tensors:
+            file.write(tensor.map().data)
+
+
+def read_settings(path: Path) -> Json:
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return dict(json.loads(header["__metadata__"]["settings"]))
+
+
+def list_file(path: Path) -> list[StoredTensor]:
     if not path.is_file():
         raise LoadError(f"{path} is missing. Only safetensors weights can be converted.")
     damaged = LoadError(
@@ -81,6 +104,8 @@ def _list_file(path: Path) -> list[StoredTensor]:
         ]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise damaged from None
+    # A table of 0, 1, 2 and so on, which is no weight.
+    tensors = [tensor for tensor in tensors if not tensor.name.endswith(".position_ids")]
     for tensor in tensors:
         if tensor.dtype not in _STORAGE:
             raise LoadError(

@@ -1,8 +1,9 @@
 """One llama.cpp context: the tokens in its cache, and the choice of the next."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 
 import llama_cpp as llama
 import numpy as np
@@ -21,18 +22,20 @@ _SEQUENCE = 0
 _IS_FLAG_SET = ctypes.cast(ctypes.CDLL(None).strlen, llama.ggml_abort_callback)
 
 
-class Context:
+class BareContext:
     """A model's working memory. `abort` may be called from any thread, also after `close`."""
 
-    def __init__(self, model: Model, length: int, threads: int) -> None:
+    def __init__(
+        self, model: Model, length: int, threads: int, batch: int, *, embeds: bool
+    ) -> None:
         self.model = model
         self.length = length
-        self.tokens: list[int] = []
         self._abort_flag = ctypes.create_string_buffer(2)
         parameters = llama.llama_context_default_params()
         parameters.n_ctx = length
-        parameters.n_batch = parameters.n_ubatch = _BATCH
+        parameters.n_batch = parameters.n_ubatch = batch
         parameters.n_threads = parameters.n_threads_batch = threads
+        parameters.embeddings = embeds
         handle = llama.llama_init_from_model(model.handle, parameters)
         if not handle:
             raise LoadError(
@@ -41,10 +44,7 @@ class Context:
             )
         self._handle = handle
         self._memory = llama.llama_get_memory(handle)
-        if not self._memory:
-            self.close()
-            raise LoadError("This model does not generate text. It may be an embedding model.")
-        self._batch = (llama.llama_token * _BATCH)()
+        self._batch = (llama.llama_token * batch)()
         flag_address = ctypes.c_void_p(ctypes.addressof(self._abort_flag))
         llama.llama_set_abort_callback(handle, _IS_FLAG_SET, flag_address)
 
@@ -58,14 +58,56 @@ class Context:
     def forget_abort(self) -> None:
         self._abort_flag.value = b""
 
-    def extend(self, tokens: Sequence[int]) -> bool:
-        """Compute these tokens into the cache. Return False if an abort cut that short."""
-        for start in range(0, len(tokens), _BATCH):
-            part = tokens[start : start + _BATCH]
-            self._batch[: len(part)] = list(part)
-            status = llama.llama_decode(
-                self._handle, llama.llama_batch_get_one(self._batch, len(part))
+    def close(self) -> None:
+        llama.llama_free(self._handle)
+
+    def _decode(self, tokens: Sequence[int]) -> int:
+        self._batch[: len(tokens)] = list(tokens)
+        batch = llama.llama_batch_get_one(self._batch, len(tokens))
+        return int(llama.llama_decode(self._handle, batch))
+
+
+class EmbeddingContext(BareContext):
+    def __init__(self, model: Model, length: int, threads: int) -> None:
+        # Only where the last token alone counts may a text be read in parts.
+        in_parts = model.pooling == llama.LLAMA_POOLING_TYPE_LAST
+        super().__init__(model, length, threads, _BATCH if in_parts else length, embeds=True)
+
+    def embed(self, tokens: Sequence[int]) -> list[float]:
+        if self._memory:
+            llama.llama_memory_clear(self._memory, False)
+        for start in range(0, len(tokens), len(self._batch)):
+            if status := self._decode(tokens[start : start + len(self._batch)]):
+                cause = "it was aborted" if status == _DECODE_ABORTED else logged_cause()
+                raise RunError(f"llama.cpp failed with status {status}: {cause}")
+        vector = llama.llama_get_embeddings_seq(self._handle, _SEQUENCE)
+        if not vector:
+            raise RunError(f"llama.cpp gave no vector: {logged_cause()}")
+        return list(vector[: self.model.width])
+
+
+class Context(BareContext):
+    """For a model that writes text."""
+
+    def __init__(self, model: Model, length: int, threads: int) -> None:
+        super().__init__(model, length, threads, _BATCH, embeds=False)
+        self.tokens: list[int] = []
+        if not self._memory:
+            self.close()
+            raise LoadError(
+                "This model does not generate text. An embedding model goes in --embedding-model."
             )
+
+    def extend(self, tokens: Sequence[int], rows: Mapping[int, NDArray[np.float32]] = {}) -> bool:
+        """Compute these tokens into the cache. Return False if an abort cut that short.
+
+        A token that is in `rows` is part of an image, and its row goes in for it.
+        """
+        for part in _batches(tokens, rows):
+            if part[0] in rows:
+                status = self._decode_rows(np.stack([rows[token] for token in part]))
+            else:
+                status = self._decode(part)
             if status == _DECODE_ABORTED:
                 self.keep(len(self.tokens))
                 return False
@@ -74,6 +116,11 @@ class Context:
                 raise RunError(f"llama.cpp failed with status {status}: {logged_cause()}")
             self.tokens += part
         return not self.aborted
+
+    def _decode_rows(self, rows: NDArray[np.float32]) -> int:
+        values = rows.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        batch = llama.llama_batch(n_tokens=len(rows), embd=values)
+        return int(llama.llama_decode(self._handle, batch))
 
     def keep(self, count: int) -> None:
         """Drop all but the first `count` tokens. A recurrent model cannot, and drops them all."""
@@ -132,5 +179,9 @@ class Context:
             raise RunError(f"llama.cpp refused a saved state: {logged_cause()}")
         self.tokens += tokens
 
-    def close(self) -> None:
-        llama.llama_free(self._handle)
+
+def _batches(tokens: Sequence[int], of_images: Container[int]) -> Iterator[list[int]]:
+    """llama.cpp takes either tokens or rows in one batch."""
+    for _, alike in groupby(tokens, of_images.__contains__):
+        run = list(alike)
+        yield from (run[start : start + _BATCH] for start in range(0, len(run), _BATCH))

@@ -17,12 +17,20 @@ from tqdm import tqdm
 
 from rkagent_server.cpu.architecture import Architecture
 from rkagent_server.cpu.checkpoint import USE_GGUF, StoredTensor, stored_tensors, to_float32
-from rkagent_server.cpu.vocabulary import describe_vocabulary
+from rkagent_server.cpu.families import read_architecture
+from rkagent_server.cpu.smolvlm import SmolVlm
+from rkagent_server.cpu.sources import tower_beside
 from rkagent_server.values.errors import LoadError
 
 _Q8_0 = gguf.GGMLQuantizationType.Q8_0
 _F32 = gguf.GGMLQuantizationType.F32
 _ROWS_AT_ONCE = 256
+_POOLING_TYPES = {
+    "first": gguf.PoolingType.CLS,
+    "mean": gguf.PoolingType.MEAN,
+    "last": gguf.PoolingType.LAST,
+}
+_EXACT = ("position_embd.weight", "token_types.weight")  # llama.cpp adds these as they are
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,8 @@ class _PlannedTensor:
         """The type to store. Norms, biases and rows that do not divide into blocks stay exact."""
         shape = self.source.shape
         block, _ = gguf.GGML_QUANT_SIZES[_Q8_0]
-        return _Q8_0 if len(shape) == 2 and shape[1] % block == 0 else _F32
+        divides = len(shape) == 2 and shape[1] % block == 0
+        return _Q8_0 if divides and self.name not in _EXACT else _F32
 
     @property
     def byte_shape(self) -> tuple[int, ...]:
@@ -60,8 +69,11 @@ class _PlannedTensor:
 def convert(folder: Path, target: Path, name: str) -> None:
     """Write a checkpoint as GGUF, or raise LoadError. `target` appears whole or not at all."""
     try:
-        architecture = Architecture.read(folder)
+        architecture = read_architecture(folder)
         plan = _plan(folder, architecture)
+        if isinstance(architecture, SmolVlm):  # first, so that a model is never without its tower
+            with _whole_or_absent(tower_beside(target)) as draft:
+                architecture.write_tower(draft)
         with (
             _whole_or_absent(target) as draft,
             closing(gguf.GGUFWriter(draft, architecture.family)) as writer,
@@ -70,7 +82,9 @@ def convert(folder: Path, target: Path, name: str) -> None:
             writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             architecture.describe(writer)
-            describe_vocabulary(writer, folder, architecture.config)
+            if architecture.pooling is not None:
+                writer.add_pooling_type(_POOLING_TYPES[architecture.pooling])
+            architecture.describe_vocabulary(writer)
             _write(writer, architecture, plan, name)
     except OSError as error:
         raise LoadError(f"Cannot convert {folder} into {target.parent}: {error}") from None
@@ -83,11 +97,11 @@ def convert(folder: Path, target: Path, name: str) -> None:
 def _plan(folder: Path, architecture: Architecture) -> list[_PlannedTensor]:
     names = architecture.tensor_names()
     tied = architecture.config.get("tie_word_embeddings")
-    tensors = {tensor.name: tensor for tensor in stored_tensors(folder)}
+    tensors = {
+        tensor.name: tensor for tensor in architecture.language_tensors(stored_tensors(folder))
+    }
     plan = []
     for tensor in tensors.values():
-        if tensor.name.endswith("rotary_emb.inv_freq"):
-            continue
         name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
         if tied and name == "output.weight":
             # llama.cpp falls back on the embedding, which may have been saved under either name.

@@ -66,8 +66,12 @@ class Model:
         self._vocabulary = vocabulary
         self._pieces: dict[int, bytes] = {}
         self.trained_context: int = llama.llama_model_n_ctx_train(handle)
+        self.width: int = llama.llama_model_n_embd(handle)
         self.size: int = llama.llama_vocab_n_tokens(vocabulary)
         self.adds_bos: bool = llama.llama_vocab_get_add_bos(vocabulary)
+        self.adds_end: bool = llama.llama_vocab_get_add_eos(
+            vocabulary
+        ) or llama.llama_vocab_get_add_sep(vocabulary)
         self.bos: int = llama.llama_vocab_bos(vocabulary)
         tokens = range(self.size)
         self.ends = frozenset(t for t in tokens if llama.llama_vocab_is_eog(vocabulary, t))
@@ -78,13 +82,31 @@ class Model:
         ) - {""}
 
     def encode(self, text: str) -> list[int]:
+        return self._tokenize(text, framed=False)
+
+    def encode_for_embedding(self, text: str) -> list[int]:
+        """The text as plain words, between the tokens that the model wants around it."""
+        return self._tokenize(text, framed=True)
+
+    @property
+    def pooling(self) -> int:
+        """One of llama.cpp's pooling types. A model that states none is not for embeddings."""
+        stated = self._metadata(f"{self._metadata('general.architecture')}.pooling_type")
+        return int(stated or llama.LLAMA_POOLING_TYPE_NONE)
+
+    def _metadata(self, key: str) -> str:
+        value = ctypes.create_string_buffer(256)
+        llama.llama_model_meta_val_str(self.handle, key.encode(), value, len(value))
+        return value.value.decode(errors="replace")
+
+    def _tokenize(self, text: str, *, framed: bool) -> list[int]:
         # Invalid UTF-8, which a lone surrogate would be, can abort the process in llama.cpp.
         data = text.encode(errors="replace")
         room = len(data) + 1
         while True:
             tokens = (llama.llama_token * room)()
             count = llama.llama_tokenize(
-                self._vocabulary, data, len(data), tokens, room, False, True
+                self._vocabulary, data, len(data), tokens, room, framed, not framed
             )
             if count >= 0:
                 return list(tokens[:count])

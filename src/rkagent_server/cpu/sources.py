@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from rkagent_server.values import pooling
 from rkagent_server.values.errors import LoadError
 from rkagent_server.values.model_files import read_json
 
@@ -25,6 +26,10 @@ _SMALL_FILES = (
     "tokenizer_config.json",
     "chat_template.jinja",
     "model.safetensors.index.json",
+    "preprocessor_config.json",
+    "sentence_bert_config.json",
+    pooling.MODULES,
+    pooling.POOLING,
 )
 
 
@@ -60,6 +65,11 @@ def resolve(model: str) -> ModelFile:
             hint = " Name its folder instead." if path.suffix == ".safetensors" else ""
             raise LoadError(f"{path} is not a GGUF file.{hint}")
     return ModelFile(_stem(path.name), path)
+
+
+def tower_beside(model: Path) -> Path:
+    """Where the conversion of a vision model puts the weights that read images."""
+    return model.with_suffix(".tower")
 
 
 def _stem(file: str) -> str:
@@ -109,8 +119,7 @@ def _fetch_checkpoint(repo: str) -> Path:
     from huggingface_hub import constants
 
     from rkagent_server.cpu import checkpoint
-    from rkagent_server.cpu.architecture import Architecture
-    from rkagent_server.cpu.vocabulary import splitter_name
+    from rkagent_server.cpu.families import read_architecture
 
     log.info("Fetching %s from %s", repo, constants.ENDPOINT)
     with _explained(repo):
@@ -120,8 +129,7 @@ def _fetch_checkpoint(repo: str) -> Path:
             hint = f" Name one of its files, as hf:{repo}/FILE.gguf: {found}." if found else ""
             raise LoadError(f"hf:{repo} lacks a checkpoint's config.json or tokenizer.json.{hint}")
         # Refuse what cannot be converted before fetching its gigabytes.
-        Architecture.read(folder)
-        splitter_name(read_json(folder / "tokenizer.json"))
+        read_architecture(folder).check_tokenizer(read_json(folder / "tokenizer.json"))
         for name in checkpoint.weight_files(folder):
             # A snapshot's folder is named for its commit.
             hub.hf_hub_download(repo, name, revision=folder.name)

@@ -38,7 +38,9 @@ def splitter_name(tokenizer: Json) -> str:
     return "llama-bpe" if name == "smaug-bpe" and tokenizer["model"].get("ignore_merges") else name
 
 
-def describe_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: Json) -> None:
+def describe_vocabulary(
+    writer: gguf.GGUFWriter, folder: Path, config: Json, *, embeds: bool = False
+) -> None:
     tokenizer = read_json(folder / "tokenizer.json")
     settings = read_json(folder / "tokenizer_config.json", optional=True)
     generation = read_json(folder / "generation_config.json", optional=True)
@@ -65,8 +67,13 @@ def describe_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: Json) -> 
         writer.add_bos_token_id(starts[0])
     # GGUF has three places for end tokens. llama.cpp knows the common further ones by their text.
     places = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
-    for add, token in zip(places, ids_of("eos"), strict=False):
+    closing = _closing_token(tokenizer) if embeds else None
+    for add, token in zip(
+        places, [texts.index(closing)] if closing else ids_of("eos"), strict=False
+    ):
         add(token)
+    if closing:
+        writer.add_add_eos_token(True)
     writer.add_add_bos_token(_adds_bos(tokenizer, settings))
 
     jinja = folder / "chat_template.jinja"
@@ -90,9 +97,17 @@ def _tokens(tokenizer: Json, size: int) -> tuple[list[str], list[int]]:
 def _adds_bos(tokenizer: Json, settings: Json) -> bool:
     if isinstance(stated := settings.get("add_bos_token"), bool):
         return stated
+    return any("SpecialToken" in frame[0] for frame in _frames(tokenizer))
+
+
+def _closing_token(tokenizer: Json) -> str | None:
+    """The token that follows every text, which is the one that an embedding model pools."""
+    ends = (frame[-1].get("SpecialToken") for frame in _frames(tokenizer))
+    return next((str(end["id"]) for end in ends if end), None)
+
+
+def _frames(tokenizer: Json) -> list[list[Json]]:
+    """What the tokenizer puts around a single text."""
     processor = tokenizer.get("post_processor") or {}
-    return any(
-        "SpecialToken" in step["single"][0]
-        for step in processor.get("processors", [processor])
-        if step.get("single")
-    )
+    steps = processor.get("processors", [processor])
+    return [step["single"] for step in steps if step.get("single")]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from rkagent_server.values.conversation import Prompt, Sampling
+from rkagent_server.values.images import Sight
 
 
 class Token(NamedTuple):
@@ -47,6 +48,8 @@ class ModelInfo:
     can_save: bool = True
     has_template: bool = True  # the runtime has one of its own to fall back on
     warnings: tuple[str, ...] = ()  # what its user should put right, such as an old driver
+    sight: Sight | None = None  # None for a model that cannot see
+    blind_because: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,16 @@ class RunStats:
     prompt_kept: bool = True  # False when the cache had to be emptied afterwards
 
 
-class Backend(Protocol):
-    """Only plain values cross it. Unless a method says otherwise, the worker thread calls it."""
+class Embedded(NamedTuple):
+    vector: list[float]  # pooled, and not yet normalised
+    tokens: int
+
+
+class Weights(Protocol):
+    """One model in its runtime. Only plain values cross it.
+
+    Unless a method says otherwise, the worker thread calls it.
+    """
 
     fault: str | None  # the last NpuFailure, until a run is sound again. Any thread may read it
 
@@ -87,11 +98,31 @@ class Backend(Protocol):
     def load(self) -> ModelInfo:
         """Open the weights, or raise LoadError with the cause."""
 
+    def abort(self) -> None:
+        """End the run in progress, from any thread. With none in progress, do nothing."""
+
+    def close(self) -> None: ...
+
+
+class Embedder(Weights, Protocol):
+    """A model that turns text into a vector."""
+
+    def embed(self, text: str, cut: bool) -> Embedded:
+        """Read one text, with nothing left of the last. Raise RunError.
+
+        One that is too long raises TextTooLong, or with `cut` loses its end.
+        """
+
+
+class Backend(Weights, Protocol):
+    """A model that writes replies."""
+
     def generate(
         self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
     ) -> RunStats:
         """Run until EOS, STOP or an abort, reusing the start shared with the previous prompt.
 
+        What was read of one image is never reused for another.
         Deliver at most `sampling.max_tokens` tokens, and never let the context fill.
         Raise ContextOverflow or RunError, or whatever `on_token` raised.
         """
@@ -104,8 +135,3 @@ class Backend(Protocol):
 
     def restore(self, path: Path) -> None:
         """Make a saved state the previous prompt. Raise RunError or OSError."""
-
-    def abort(self) -> None:
-        """End the run in progress, from any thread. With none in progress, do nothing."""
-
-    def close(self) -> None: ...

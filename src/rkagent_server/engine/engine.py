@@ -29,7 +29,7 @@ LINGER = 0.25
 @dataclass(eq=False)
 class _Entry(Generic[Spec, Model]):
     spec: Spec
-    job: Callable[[Model], Finish]
+    job: Callable[[Model], Finish | None]
     ticket: Ticket
     keep_seconds: float | None
     passed: int = 0
@@ -85,11 +85,14 @@ class Engine(Generic[Spec, Model]):
     def submit(
         self,
         spec: Spec,
-        job: Callable[[Model], Finish],
+        job: Callable[[Model], Finish | None],
         ticket: Ticket,
         keep_seconds: float | None = None,
     ) -> None:
-        """Queue a job for the worker thread. It must stop once its ticket is closed."""
+        """Queue a job for the worker thread. It must stop once its ticket is closed.
+
+        A job that returns None has more to do, and is called again after those that wait.
+        """
         with self._lock:
             self._require_room()
             self._queue.append(_Entry(spec, job, ticket, keep_seconds))
@@ -191,7 +194,7 @@ class Engine(Generic[Spec, Model]):
             return self._running
 
     def _run(self, entry: _Entry[Spec, Model]) -> None:
-        last: Finish | ApiError
+        last: Finish | ApiError | None
         try:
             last = entry.job(self.models.acquire(entry.spec))
         except LoadError as error:
@@ -206,7 +209,11 @@ class Engine(Generic[Spec, Model]):
         # The slot frees first, or a client that asks again at once could be told "busy".
         with self._lock:
             self._running = None
-        entry.ticket.put(last)
+            if last is None and not entry.ticket.closed:
+                entry.passed = 0
+                self._queue.append(entry)
+        if last is not None:
+            entry.ticket.put(last)
 
 
 def _load_failed(cause: str) -> Unavailable:

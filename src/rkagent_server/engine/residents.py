@@ -88,6 +88,10 @@ class Residents(Generic[Spec, Model]):
         self._default: Slot[Spec, Model] | None = Slot(default, wanted=True) if default else None
         self._slots = {self._default.spec: self._default} if self._default else {}
 
+    def load_early(self, spec: Spec) -> None:
+        """Try once to load a model before any request needs it. Call this before the start."""
+        self._slots.setdefault(spec, Slot(spec, wanted=True))
+
     def state(self) -> tuple[Status, str | None]:
         """How the default model stands, and why it failed. One that was unloaded is still ready."""
         slot = self._default

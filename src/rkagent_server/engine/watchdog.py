@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rkagent_server.engine.backend import Backend
+from rkagent_server.engine.backend import Weights
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _LONGEST_WAIT_AFTER_ABORT = 10.0
 
 @dataclass
 class Watched:
-    backend: Backend
+    backend: Weights
     timeout: float
     deadline: float
     abort_at: float | None = None
@@ -51,7 +51,7 @@ class Watchdog:
         return run is None or not run.stalled
 
     @contextmanager
-    def watching(self, backend: Backend, prompt_tokens: int) -> Iterator[Watched]:
+    def watching(self, backend: Weights, prompt_tokens: int) -> Iterator[Watched]:
         allowance = self._timeout * (1 + prompt_tokens / TOKENS_PER_TIMEOUT)
         run = Watched(backend, self._timeout, time.monotonic() + allowance)
         self._set(run)

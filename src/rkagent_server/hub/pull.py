@@ -148,12 +148,10 @@ def _cautions(model: HubFile, soc: str | None) -> Iterator[str]:
 def _check_convertible(folder: Path) -> None:
     """Refuse a checkpoint before fetching its gigabytes, if the CPU backend is here to ask."""
     with suppress(ImportError):
-        from rkagent_server.cpu.architecture import Architecture
-        from rkagent_server.cpu.vocabulary import splitter_name
+        from rkagent_server.cpu.families import read_architecture
 
         try:
-            Architecture.read(folder)
-            splitter_name(read_json(folder / "tokenizer.json"))
+            read_architecture(folder).check_tokenizer(read_json(folder / "tokenizer.json"))
         except LoadError as error:
             raise StoreError(str(error)) from None
 

@@ -12,7 +12,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rkagent_server.engine.backend import Backend, Flow, ModelInfo, OnToken, RunStats, Token, Traits
+from rkagent_server.engine.backend import (
+    Backend,
+    Embedded,
+    Embedder,
+    Flow,
+    ModelInfo,
+    OnToken,
+    RunStats,
+    Token,
+    Traits,
+    Weights,
+)
 from rkagent_server.isolation.channel import Channel, unpack_error
 from rkagent_server.values.conversation import Prompt, Sampling
 from rkagent_server.values.errors import LoadError, RunError
@@ -24,8 +35,8 @@ SECONDS_TO_CLOSE = 1.5  # an exit frees the NPU's memory just as well
 _SECONDS_TO_DIE = 5.0
 
 
-class ChildBackend(Backend):
-    def __init__(self, open_backend: Callable[[], Backend]) -> None:
+class ChildBackend(Backend, Embedder):
+    def __init__(self, open_backend: Callable[[], Weights]) -> None:
         """Start the child, which calls `open_backend`. That must be picklable."""
         self.fault = None
         self._number = 0
@@ -64,6 +75,10 @@ class ChildBackend(Backend):
     ) -> RunStats:
         stats: RunStats = self._call("generate", prompt, sampling, traits, on_token=on_token)
         return stats
+
+    def embed(self, text: str, cut: bool) -> Embedded:
+        embedded: Embedded = self._call("embed", text, cut)
+        return embedded
 
     def save(self, prefix: Prompt, path: Path) -> int:
         return int(self._call("save", prefix, path))

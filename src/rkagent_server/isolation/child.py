@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from rkagent_server.engine.backend import Backend, Flow, Token, Verdict
+from rkagent_server.engine.backend import Flow, Token, Verdict, Weights
 from rkagent_server.isolation.channel import Channel, pack_error
 from rkagent_server.values.errors import ApiError, LoadError
 
@@ -19,7 +19,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class _Servant:
-    def __init__(self, calls: Channel, backend: Backend) -> None:
+    def __init__(self, calls: Channel, backend: Weights) -> None:
         self._calls, self._backend = calls, backend
         self._lock = threading.Lock()
         self._current = 0  # the number of the call in progress

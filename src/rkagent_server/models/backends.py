@@ -8,24 +8,26 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rkagent_server.engine.backend import Backend
+from rkagent_server.engine.backend import Backend, Embedder, Weights
 from rkagent_server.host.logs import configure_logging
 
 if TYPE_CHECKING:
+    from rkagent_server.isolation.backend import ChildBackend
     from rkagent_server.models.spec import ModelSpec
     from rkagent_server.rkllm.parameters import LoadOptions
+    from rkagent_server.values.pooling import Pooling
 
 
 def open_cpu(spec: "ModelSpec") -> Backend:
     from rkagent_server.cpu.backend import CpuBackend
 
-    return _placed(
-        spec, partial(CpuBackend, spec.source, context=spec.context, threads=spec.threads)
-    )
+    make = partial(CpuBackend, spec.source, context=spec.context, threads=spec.threads)
+    return _child(spec, make) or make()
 
 
 def open_npu(spec: "ModelSpec", options: "LoadOptions", *, raw: bool) -> Backend:
-    return _placed(spec, partial(_npu, spec.path, spec.library, spec.runtime_version, options, raw))
+    make = partial(_npu, spec.path, spec.library, spec.runtime_version, options, raw)
+    return _child(spec, make) or make()
 
 
 def _npu(
@@ -37,14 +39,47 @@ def _npu(
     return RkllmBackend(model, library, version, options, raw=raw, log=process_log())
 
 
-def _placed(spec: "ModelSpec", make: Callable[[], Backend]) -> Backend:
+def open_cpu_embedder(spec: "ModelSpec") -> Embedder:
+    from rkagent_server.cpu.embedder import CpuEmbedder
+
+    make = partial(CpuEmbedder, spec.source, context=spec.context, threads=spec.threads)
+    return _child(spec, make) or make()
+
+
+def open_npu_embedder(
+    spec: "ModelSpec", options: "LoadOptions", pooling: "Pooling", closing: str
+) -> Embedder:
+    make = partial(
+        _npu_embedder, spec.path, spec.library, spec.runtime_version, options, pooling, closing
+    )
+    return _child(spec, make) or make()
+
+
+def _npu_embedder(
+    model: Path,
+    library: Path | None,
+    version: str | None,
+    options: "LoadOptions",
+    pooling: "Pooling",
+    closing: str,
+) -> Embedder:
+    from rkagent_server.rkllm.embedder import RkllmEmbedder
+    from rkagent_server.rkllm.log import process_log
+
+    return RkllmEmbedder(
+        model, library, version, options, pooling=pooling, closing=closing, log=process_log()
+    )
+
+
+def _child(spec: "ModelSpec", make: Callable[[], Weights]) -> "ChildBackend | None":
+    """What `make` gives, in a process of its own, if the spec asks for one."""
     if spec.isolation is None:
-        return make()
+        return None
     from rkagent_server.isolation.backend import ChildBackend
 
     return ChildBackend(partial(_in_child, partial(configure_logging, *spec.isolation), make))
 
 
-def _in_child(start_logging: Callable[[], None], make: Callable[[], Backend]) -> Backend:
+def _in_child(start_logging: Callable[[], None], make: Callable[[], Weights]) -> Weights:
     start_logging()
     return make()

@@ -5,15 +5,18 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rkagent_server.engine.backend import Backend, Flow, ModelInfo, OnToken, RunStats, Traits
 from rkagent_server.rkllm.causes import explain_failure
 from rkagent_server.rkllm.driver import old_driver_warning
 from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
+from rkagent_server.rkllm.inputs import Input
 from rkagent_server.rkllm.lengths import PrefixLengths
 from rkagent_server.rkllm.library import (
     NEEDS_TEMPLATE,
+    Runtime,
     find_library,
     identify,
     reduced_mode_warning,
@@ -29,6 +32,9 @@ from rkagent_server.values.errors import (
     NpuFailure,
     RunError,
 )
+
+if TYPE_CHECKING:
+    from rkagent_server.rkllm.vision import Vision
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +64,8 @@ class RkllmBackend(Backend):
         self._lengths = PrefixLengths()
         self._saving = False
         self._raw_mode_pending = raw
+        self._vision: Vision | None = None
+        self._images_in_cache: tuple[str, ...] = ()
 
     def load(self) -> ModelInfo:
         runtime = identify(find_library(self._library), self._runtime_version)
@@ -69,7 +77,8 @@ class RkllmBackend(Backend):
         if not self._raw_mode_pending and not features.own_template:
             raise LoadError(NEEDS_TEMPLATE.format(version=runtime.version), lasting=True)
         self._handle = handle = Handle(runtime, self._model, self._options, self._log)
-        warnings = [old_driver_warning(handle.driver), reduced_mode_warning(runtime)]
+        blind_because = self._load_encoder(runtime)
+        warnings = [old_driver_warning(handle.driver), reduced_mode_warning(runtime), blind_because]
         identity = (self._model.name, file.st_size, file.st_mtime_ns, runtime.version)
         complained = any(line.startswith("E ") for line in handle.load_log)
         return ModelInfo(
@@ -83,13 +92,28 @@ class RkllmBackend(Backend):
             can_save=features.cache_files,
             has_template=features.own_template,
             warnings=tuple(filter(None, warnings)),
+            sight=self._vision.sight if self._vision else None,
+            blind_because=blind_because,
         )
 
     def generate(
         self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
     ) -> RunStats:
-        handle = self._loaded()
         self._prepare(prompt.turn or RuntimeTurn())
+        # Runtime 1.3 reuses a prefix through images, and may compare their tokens alone.
+        images = tuple(image.digest for image in prompt.images)
+        if images != self._images_in_cache:
+            self._loaded().clear()
+        if not images:
+            return self._generate(prompt, sampling, on_token, traits)
+        # Nobody has tried a pause after an image. And no text alone may count on this cache.
+        stats = self._generate(prompt, sampling, on_token, Traits())
+        return replace(stats, cached_tokens=stats.cached_tokens or 0, prompt_kept=False)
+
+    def _generate(
+        self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
+    ) -> RunStats:
+        handle = self._loaded()
         if not handle.features.counts_tokens:
             return self._execute(self._estimated(prompt), sampling, on_token, traits)
         prompt = self._lengths.tightened(prompt)
@@ -139,6 +163,8 @@ class RkllmBackend(Backend):
 
     def restore(self, path: Path) -> None:
         try:
+            if self._images_in_cache:
+                self._clear()
             self._loaded().load_cache(path)
         except RunError:
             self._clear()
@@ -152,12 +178,34 @@ class RkllmBackend(Backend):
                 handle.abort()
 
     def close(self) -> None:
+        vision, self._vision = self._vision, None
+        if vision is not None:
+            vision.close()
         handle, self._handle = self._handle, None
         if handle is not None:
             try:
                 handle.close()
             except RunError as error:
                 logger.warning("%s", error)
+
+    def _load_encoder(self, runtime: Runtime) -> str:
+        """Say why it did not load. The model then still answers text."""
+        if self._options.vision is None:
+            return ""
+        from rkagent_server.rkllm.vision import Vision
+
+        try:
+            self._vision = Vision(runtime, self._options.vision)
+        except LoadError as error:
+            return f"The image encoder is off. {error}"
+        return ""
+
+    def _input(self, prompt: Prompt) -> Input:
+        if not prompt.images:
+            return prompt.ids or prompt.text
+        if self._vision is None:
+            raise RunError("The model has no image encoder.")
+        return self._vision.input_for(prompt)
 
     def _loaded(self) -> Handle:
         if self._handle is None:
@@ -196,7 +244,9 @@ class RkllmBackend(Backend):
     def _execute(
         self, prompt: Prompt, sampling: Sampling, on_token: OnToken, traits: Traits
     ) -> RunStats:
-        self._run = run = Run(self._loaded(), prompt, sampling, on_token, traits)
+        data = self._input(prompt)
+        self._images_in_cache = tuple(image.digest for image in prompt.images)
+        self._run = run = Run(self._loaded(), prompt, data, sampling, on_token, traits)
         try:
             stats = run.execute()
         except ContextOverflow:
@@ -227,5 +277,6 @@ class RkllmBackend(Backend):
                 handle.run(".", end_at_once)
         try:
             handle.clear()
+            self._images_in_cache = ()
         except RunError as error:
             logger.warning("%s", error)

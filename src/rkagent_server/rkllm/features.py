@@ -21,6 +21,8 @@ class Features:
     limit_per_run: bool = False  # so a run can end at a given length with no abort
     callback_in_struct: bool = False
     image_tags_at_init: bool = False
+    images: bool = False  # several in one input, with their size
+    frees_rows: bool = False  # the callback can have the hidden layer's buffer freed
 
     @property
     def reduction(self) -> str:
@@ -54,6 +56,7 @@ _1_2 = replace(
     native_tools=True,
     batches=True,
     clears_ranges=True,
+    images=True,
     release_before_load=False,
 )
 _1_3 = replace(
@@ -62,5 +65,6 @@ _1_3 = replace(
     limit_per_run=True,
     callback_in_struct=True,
     image_tags_at_init=False,
+    frees_rows=True,
 )
 FEATURES = {"1.1": _1_1, "1.2.0": _1_2_0, "1.2": _1_2, "1.3": _1_3}

@@ -5,7 +5,8 @@ import logging
 import os
 import resource
 import threading
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from rkagent_server.rkllm.causes import context_limit, explain_failure, find_cau
 from rkagent_server.rkllm.declarations import declarations_for
 from rkagent_server.rkllm.driver import driver_version, npu_failure, old_driver_warning
 from rkagent_server.rkllm.features import FEATURES
+from rkagent_server.rkllm.inputs import Input, c_string, set_input
 from rkagent_server.rkllm.library import Runtime, open_library
 from rkagent_server.rkllm.log import KEPT_LINES, LogSource
 from rkagent_server.rkllm.model_file import check_model_file
@@ -28,7 +30,7 @@ logger = logging.getLogger(__name__)
 OnToken = Callable[[int, str | None, bool], bool]
 
 NORMAL, WAITING, FINISH, ERROR = range(4)
-GO_ON, PAUSE = 0, 1
+GO_ON, PAUSE, FREE_ROWS = range(3)
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -40,6 +42,8 @@ class RunResult:
     failed: bool = False
     prefill_tokens: int | None = None  # those not reused; reported with FINISH alone
     log: list[str] = field(default_factory=list)  # the last lines printed during the run
+    rows: "array[float] | None" = None  # of the last hidden layer, one for each token
+    row_width: int = 0
 
 
 class Handle:
@@ -62,7 +66,7 @@ class Handle:
         self._result = RunResult()
         self._error: BaseException | None = None
         self._decoder = _Utf8Decoder("replace")
-        self.paused = self._holds_file = False
+        self.paused = self._holds_file = self._wants_rows = False
         # The library may keep any pointer that it is given, so these live as long as the handle.
         on_result = self._on_result if self.features.pauses else self._on_result_unanswered
         self._callback = self._ffi.callback("LLMResultCallback", on_result)
@@ -78,16 +82,18 @@ class Handle:
 
     def run(
         self,
-        data: str | Sequence[int],
+        data: Input,
         on_token: OnToken,
         *,
         sampling: Sampling | None = None,
         role: str = "user",
         thinking: bool = False,
         save_to: Path | None = None,
+        hidden_layer: bool = False,
     ) -> RunResult:
         """Run until the reply ends or pauses. Not every runtime heeds `sampling`.
 
+        With `hidden_layer` there is no reply, and the result has the input's rows.
         If the NPU fails, no more tokens are delivered, and NpuFailure is raised.
         """
         handle = self._open_handle()
@@ -96,16 +102,12 @@ class Handle:
         role_text = self._string(role)
         if self.features.roles:
             request.role, request.enable_thinking = role_text, thinking
-        if isinstance(data, str):
-            request.input_type = lib.RKLLM_INPUT_PROMPT
-            request.prompt_input = content = self._string(data)
-        else:
-            request.input_type = lib.RKLLM_INPUT_TOKEN
-            request.token_input.input_ids = content = ffi.new("int32_t[]", list(data))
-            request.token_input.n_tokens = len(data)
+        content = set_input(ffi, lib, request, data, self.features, self.options.image_tags)
 
         infer = ffi.new("RKLLMInferParam *")  # keep_history stays 0
-        infer.mode = lib.RKLLM_INFER_GENERATE
+        infer.mode = (
+            lib.RKLLM_INFER_GET_LAST_HIDDEN_LAYER if hidden_layer else lib.RKLLM_INFER_GENERATE
+        )
         # Never NULL: that crashes 1.2.3 once anything has been saved.
         infer.prompt_cache_params = cache = ffi.new("RKLLMPromptCacheParam *")
         cache.save_prompt_cache = save_to is not None
@@ -120,7 +122,7 @@ class Handle:
         if data or not self.paused:
             self._decoder.reset()
         self.paused = False
-        self._on_token = on_token
+        self._on_token, self._wants_rows = on_token, hidden_layer
         self._result = result = RunResult()
         self._log.take()
         try:
@@ -251,6 +253,8 @@ class Handle:
                 self._result.failed = True
             elif self._error is not None:
                 self._lib.rkllm_abort(self._handle)
+            elif result and self._wants_rows:  # the state is NORMAL, or on 1.1 one of its own
+                return self._copy_rows(result.last_hidden_layer)
             elif result and state in (NORMAL, WAITING):
                 self._read_log()
                 undecoded = self._decoder.getstate()
@@ -266,6 +270,16 @@ class Handle:
             self._lib.rkllm_abort(self._handle)
         return GO_ON
 
+    def _copy_rows(self, layer: Any) -> int:
+        """The library frees them at the next callback. Of several results, the last counts."""
+        if not (layer.hidden_states and layer.embd_size > 0 and layer.num_tokens > 0):
+            return GO_ON
+        rows = array("f")
+        size = layer.embd_size * layer.num_tokens * rows.itemsize
+        rows.frombytes(self._ffi.buffer(layer.hidden_states, size))
+        self._result.rows, self._result.row_width = rows, layer.embd_size
+        return FREE_ROWS if self.features.frees_rows else GO_ON
+
     def _on_result_unanswered(self, result: Any, userdata: Any, state: int) -> None:
         self._on_result(result, userdata, state)
 
@@ -276,8 +290,7 @@ class Handle:
                 raise failure
 
     def _string(self, text: str) -> Any:
-        # A NUL would end the C string, and a lone surrogate has no UTF-8.
-        return self._ffi.new("char[]", text.replace("\0", "\u2400").encode(errors="replace"))
+        return c_string(self._ffi, text)
 
     def _open_handle(self) -> Any:
         if self._handle is None:

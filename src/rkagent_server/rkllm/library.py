@@ -43,6 +43,10 @@ VERSION = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?([A-Za-z+-][\w.+-]*)?", re.ASCII)
 _opened: dict[Path, tuple[int, int]] = {}  # each library in this process, by its inode and time
 
 
+def search_folders() -> list[str]:
+    return [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *USUAL_FOLDERS]
+
+
 def find_library(path: Path | None) -> Path:
     """Take `path` (the file or its folder), or else search the usual places."""
     if path is not None:
@@ -50,7 +54,7 @@ def find_library(path: Path | None) -> Path:
         if not os.path.isfile(library):  # noqa: PTH113
             raise LoadError(f"There is no library at {library}. It is {WHERE_TO_GET}.")
         return library.absolute()
-    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *USUAL_FOLDERS]
+    folders = search_folders()
     for folder in folders:
         library = Path(os.path.expanduser(folder), NAME)  # noqa: PTH111
         if os.path.isfile(library):  # noqa: PTH113

@@ -7,9 +7,17 @@ from typing import Any
 
 from rkagent_server.rkllm.features import Features
 from rkagent_server.values.conversation import Sampling
+from rkagent_server.values.images import ImageTags
 
 CPUS = 4
 BIG_CORES, ONLY_CORES = 0xF0, 0x0F
+
+
+@dataclass(frozen=True)
+class VisionOptions:
+    encoder: Path
+    tags: ImageTags
+    soc: str | None
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,11 @@ class LoadOptions:
     sampling: Sampling  # for a runtime that takes none with a run
     skip_special: bool = False
     max_new_tokens: int | None = None  # caps each run, where a run cannot set its own limit
+    vision: VisionOptions | None = None
+
+    @property
+    def image_tags(self) -> ImageTags:
+        return self.vision.tags if self.vision else ImageTags()
 
 
 def load_parameters(
@@ -40,10 +53,10 @@ def load_parameters(
         param.extend_param.enabled_cpus_mask = cpu_mask(os.sysconf("SC_NPROCESSORS_CONF"))
     if features.batches:
         param.extend_param.n_batch = 1
-    empty = ffi.new("char[]", b"")
+    tags = [ffi.new("char[]", tag.encode()) for tag in options.image_tags]
     if features.image_tags_at_init:
-        param.img_start = param.img_end = param.img_content = empty
-    return param, (path, empty)
+        param.img_start, param.img_end, param.img_content = tags
+    return param, (path, tags)
 
 
 def cpu_mask(cores: int) -> int:

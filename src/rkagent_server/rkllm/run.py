@@ -9,6 +9,7 @@ from enum import Enum, auto
 from rkagent_server.engine.backend import Flow, OnToken, RunStats, Splice, Token, Traits
 from rkagent_server.rkllm.causes import explain_failure, lacks_template, overflow
 from rkagent_server.rkllm.handle import Handle, RunResult
+from rkagent_server.rkllm.inputs import Input
 from rkagent_server.values.conversation import Prompt, Sampling
 from rkagent_server.values.errors import ContextOverflow, RunError
 
@@ -32,11 +33,12 @@ class Run:
         self,
         handle: Handle,
         prompt: Prompt,
+        data: Input,
         sampling: Sampling,
         on_token: OnToken,
         traits: Traits,
     ) -> None:
-        self._handle = handle
+        self._handle, self._data = handle, data
         self._prompt, self._sampling, self._on_token = prompt, sampling, on_token
         self._native_limit = handle.features.limit_per_run
         self._may_measure = pauses_cleanly(traits)
@@ -71,7 +73,7 @@ class Run:
                 self._abort_now()
 
     def _segments(self) -> RunStats:
-        data: str | Sequence[int] = self._prompt.ids or self._prompt.text
+        data = self._data
         result = self._segment(data)
         if not self._in_segment and not self.aborted:
             result = self._segment(data)  # an abort that just missed the last run can end this one
@@ -126,7 +128,7 @@ class Run:
         self.left_paused = False
         return result
 
-    def _segment(self, data: str | Sequence[int]) -> RunResult:
+    def _segment(self, data: Input) -> RunResult:
         self._pause, self._in_segment = None, 0
         left = 1 if self._over else self._sampling.max_tokens - self._decoded
         result = self._handle.run(

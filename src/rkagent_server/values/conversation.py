@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
+from rkagent_server.values.images import Image, Pixels
+
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -42,6 +44,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # on a result: the call that it answers, if the client said
     name: str = ""  # on a result: the tool that gave it, if the client said
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ class Prompt:
     likely: int = 0  # with no tokenizer, the best estimate of its length
     turns_end: int = 0  # where the text's whole turns end, and the opening of the reply starts
     follows_reply: bool = False  # the assistant has spoken in those turns
+    images: tuple[Pixels, ...] = ()  # one for each images.PLACE in the text
 
 
 class Tokenizer(Protocol):

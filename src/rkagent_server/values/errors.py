@@ -51,6 +51,20 @@ class ContextOverflow(BadRequest):
         self.tokens = tokens
 
 
+class TextTooLong(BadRequest):
+    """A text to embed does not fit the model."""
+
+    code = "context_length_exceeded"
+
+    def __init__(self, tokens: int, limit: int, *, estimated: bool = False) -> None:
+        super().__init__(
+            f"This model's maximum context length is {limit} tokens, but the text has "
+            f"{'about ' if estimated else ''}{tokens} tokens. Split it, or send "
+            '"truncate": true to have its end cut off.'
+        )
+        self.tokens, self.limit = tokens, limit
+
+
 class RunError(ApiError):
     """The runtime failed, and the daemon did not: hence a gateway's status."""
 

@@ -1,0 +1,40 @@
+"""A prompt with images as tokens, some of which stand for an image's rows."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from rkagent_server.cpu.model import Model
+from rkagent_server.cpu.tower import TAGS, Rows, Tower
+from rkagent_server.engine.image_rows import ImageRows
+from rkagent_server.values.conversation import Prompt
+from rkagent_server.values.images import PLACE, Pixels
+
+
+class Vision:
+    def __init__(self, tower: Path, model: Model, aborted: Callable[[], bool]) -> None:
+        self._model, self._tower = model, Tower(tower, aborted)
+        self._rows = ImageRows(self._tower.encode)
+        self.sight = self._tower.sight
+
+    def tokens(self, prompt: Prompt) -> list[int]:
+        first, *rest = prompt.text.split(PLACE)
+        tokens, text = [], first
+        for image, following in zip(prompt.images, rest, strict=True):
+            tokens += self._model.encode(text + TAGS.start) + self._stand_ins(image)
+            text = TAGS.end + following
+        return tokens + self._model.encode(text)
+
+    def rows(self, prompt: Prompt) -> dict[int, Rows]:
+        """The row for each stand-in. It encodes the images that are new."""
+        rows: dict[int, Rows] = {}
+        for image in prompt.images:
+            values = np.frombuffer(self._rows.of(image), np.float32).reshape(self.sight.tokens, -1)
+            rows.update(zip(self._stand_ins(image), values, strict=True))
+        return rows
+
+    def _stand_ins(self, image: Pixels) -> list[int]:
+        """Negative, and made of the digest: so a shared prefix ends at an image that differs."""
+        first = int(image.digest, 16) * self.sight.tokens + 1
+        return [-number for number in range(first, first + self.sight.tokens)]

@@ -1,0 +1,51 @@
+"""An embedding model as a resident of the Engine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rkagent_server.engine.backend import Embedded, Embedder, ModelInfo
+from rkagent_server.engine.watchdog import STALLED, Watchdog
+from rkagent_server.values.errors import RunError, TextTooLong
+
+_MOST_CHARACTERS_A_TOKEN = 32
+_USUAL_CHARACTERS_A_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class LoadedEmbedder:
+    """For the worker thread only, but for `info` and `width`."""
+
+    info: ModelInfo
+    backend: Embedder
+    watchdog: Watchdog
+    escape: Callable[[str], str]  # for a runtime that would read control tokens in a text
+    domains: range = range(0)  # the NPU's IOMMU domains that it takes
+    width: int = 0
+
+    def embed(self, text: str, *, cut: bool = False, dimensions: int | None = None) -> Embedded:
+        """A text's vector, of length 1. With `dimensions`, it is made of only that many."""
+        context = self.info.context
+        longest = context * _MOST_CHARACTERS_A_TOKEN  # spare the work of tokenizing megabytes
+        if len(text) > longest and not cut:
+            raise TextTooLong(len(text) // _USUAL_CHARACTERS_A_TOKEN, context, estimated=True)
+        with self.watchdog.watching(self.backend, min(len(text), context)) as run:
+            vector, tokens = self.backend.embed(self.escape(text[:longest]), cut)
+        if run.stalled:
+            raise RunError(STALLED, code="run_stalled")
+        kept = vector[:dimensions]
+        length = math.hypot(*kept)
+        if not length or not math.isfinite(math.hypot(*vector)):
+            raise RunError("The model gave a vector that is zero or not finite.", code="bad_vector")
+        return Embedded([value / length for value in kept], tokens)
+
+    @property
+    def alive(self) -> bool:
+        return self.backend.alive
+
+    def idle_work(self) -> None:
+        return None
+
+    def close(self) -> None:
+        with self.watchdog.watching(self.backend, 0):
+            self.backend.close()
