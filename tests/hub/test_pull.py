@@ -292,5 +292,11 @@ def test_a_real_repository_is_pulled_and_answers_offline(rkagent, store, tmp_pat
     with Daemon(None, "--model", path, env=env) as daemon:
         said = daemon.message("What is the capital of France?", temperature=0, max_tokens=20)
         assert "Paris" in said["content"]
+        bare = {"prompt": "The capital of France is", "stop": ".", "max_tokens": 8}
+        for _ in range(2):  # the second time, the whole prompt is in the model's cache
+            reply = daemon.http.post(
+                "/v1/completions", json=bare, headers={"Cache-Control": "no-cache"}
+            )
+            assert reply.json()["choices"][0]["text"] == " Paris"
     rkagent("rm", listed["name"])
     assert list(store.iterdir()) == []
