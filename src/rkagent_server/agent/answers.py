@@ -70,7 +70,8 @@ class Answers:
             if self.done or plan.needs_a_tool or any(part.wish for part in plan.parts):
                 return False
             orders = [part for part in plan.owed if not part.clause.is_question]
-            if any(entry.risk != "read" for part in orders for entry in part.named):
+            changes_things = any(entry.risk != "read" for part in orders for entry in part.named)
+            if changes_things or any(part.clause.has("verb", "errand", "halts") for part in orders):
                 return words.endswith(("?", "？")) and not claims_an_action(words)
         changes = {each.action.status for each in self.done if each.is_change}
         is_all_done = changes == {"ok"} and not (plan.owed or plan.replies)

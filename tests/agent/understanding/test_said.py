@@ -111,6 +111,11 @@ def test_what_the_words_do_not_give_does_not_run(server, assistant, sentence, re
     assert not any(action.ran for action in outcome.actions)
 
 
+def test_a_keyword_in_the_ground_for_a_request_asks_for_nothing(server, assistant):
+    server.script(call("mute"))
+    assert assistant.ask("I'm in a meeting, mute it").answer == "The sound is now muted."
+
+
 def test_a_short_question_can_be_answered(server, assistant):
     server.script(calls(MEETING))
     assistant.ask("Add a meeting tomorrow")

@@ -147,6 +147,11 @@ def test_talk_is_answered_in_the_models_words(server, sentence, words):
     assert (Rig(server.url).ask(sentence).answer, offered(server.requests[0])) == (words, [])
 
 
+def test_an_order_for_the_shell_is_not_answered_by_words_alone(server):
+    server.script(say("Rebooting in a moment."))
+    assert Rig(server.url, shell_tool()).ask("Reboot the board").answer == "I changed nothing."
+
+
 def test_an_owners_look_up_answers_and_a_guess_does_not(server):
     stock = custom_tool("stock", lambda: "milk: 2", risk="read")
     server.script(call("stock"), say("Two bottles."))

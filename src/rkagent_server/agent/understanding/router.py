@@ -5,8 +5,7 @@ that there are few distinct prompt prefixes and the daemon keeps them all cached
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Mapping, Sequence
 
 from rkagent_server.agent.tools.device import DEVICE, PACKAGES
 from rkagent_server.agent.tools.registry import Entry, ToolError
@@ -15,28 +14,15 @@ from rkagent_server.agent.tools.shell import MACHINE
 from rkagent_server.agent.understanding import keywords
 from rkagent_server.agent.understanding.calls import call_for, subject_of_tool
 from rkagent_server.agent.understanding.clauses import ACTS, Clause
-from rkagent_server.agent.understanding.language import Language, normalise
+from rkagent_server.agent.understanding.language import normalise
 from rkagent_server.agent.understanding.levels import SCALES
-from rkagent_server.agent.understanding.ownership import subject_of
 from rkagent_server.agent.understanding.plan import Part, Plan
 from rkagent_server.agent.understanding.reading import Meaning, read
-from rkagent_server.agent.understanding.wishes import FOREIGN, RADIOS, Wish
+from rkagent_server.agent.understanding.topic import Topic
+from rkagent_server.agent.understanding.wishes import RADIOS, Wish
 from rkagent_server.values.conversation import ToolCall
 
 MOST_OWN_TOOLS = 10
-_LONGEST_FOLLOW_UP = 8  # words
-
-
-@dataclass
-class _Before:
-    """What a follow-up may lean on."""
-
-    language: Language | None = None
-    wish: Wish | None = None
-    undo: list[ToolCall] = field(default_factory=list)
-    own: Sequence[Entry] = ()
-    clauses: Sequence[Clause] = ()
-    left_open: bool = False  # nothing ran, so the next words may be what was missing
 
 
 class Router:
@@ -44,21 +30,21 @@ class Router:
         self._registry = registry
         self._own = [e for e in registry.values() if e.group not in (DEVICE, PACKAGES, MACHINE)]
         self._keywords = {entry.name: keywords.matcher(entry) for entry in self._own}
-        self._before = _Before()
+        self._topic = Topic()
 
     @property
     def own_tools(self) -> Sequence[Entry]:
         return self._own
 
     def forget(self) -> None:
-        self._before = _Before()
+        self._topic = Topic()
 
     async def plan(self, sentence: str) -> Plan:
-        before = self._before
+        before = self._topic
         reading = read(sentence, before.wish, before.language)
         plan = Plan(reading.language, [meaning.clause for meaning in reading.meanings])
         named = [self._named_by(clause) for clause in plan.clauses]
-        if not any(named) and self._follows_up(reading.meanings):
+        if is_follow_up := not any(named) and before.is_continued_by(reading.meanings):
             named = [before.own for _ in plan.clauses]
             plan.clauses = [*plan.clauses, *before.clauses]
         rest = []
@@ -66,18 +52,18 @@ class Router:
             wish = meaning.wish
             if wish and not wish.is_sure and not await self._is_installed(wish.name):
                 meaning = Meaning(meaning.clause, "deed")
-            if not await self._add_parts(plan, meaning, own):
+            if not await self._add_parts(plan, meaning, own, is_follow_up):
                 rest.append(meaning)
         self._settle(plan, rest)
         plan.tools = self._offered(plan.parts)
-        self._note_topic(plan, reading.meanings)
+        before.move_on(plan, reading.meanings, self._own)
         return plan
 
     def note_results(self, changes: Sequence[Result | None], *, ran: bool) -> None:
         """Remember how the request ended, for "undo that"."""
-        self._before.left_open = not ran
+        self._topic.left_open = not ran
         if changes:
-            self._before.undo = [each.undo for each in reversed(changes) if each and each.undo]
+            self._topic.undo = [each.undo for each in reversed(changes) if each and each.undo]
 
     async def present(self, subject: str) -> int | None:
         """A level or a radio's state, read for the host's sums. The model never sees it."""
@@ -86,7 +72,9 @@ class Router:
         result = await _quietly(entry.function({}), entry.timeout)
         return result.value if isinstance(result, Result) else None
 
-    async def _add_parts(self, plan: Plan, meaning: Meaning, own: Sequence[Entry]) -> bool:
+    async def _add_parts(
+        self, plan: Plan, meaning: Meaning, own: Sequence[Entry], is_follow_up: bool
+    ) -> bool:
         clause, wish = meaning.clause, meaning.wish
         if meaning.kind == "forbidden" or clause.has("suppose"):
             plan.ruled_out += own
@@ -96,7 +84,12 @@ class Router:
         for call in calls:
             plan.parts.append(Part(clause, [*self._shown_for(call), *files], wish, call, own))
         if own and not calls:
-            is_owed = meaning.kind != "talk" and not clause.has("reason")
+            # Beside another request, "I'm in a meeting" is only its ground, unless it has a time.
+            is_ground = meaning.kind == "remark" and not clause.has("number", "clock", "hour")
+            has_others = any(
+                each.has("verb", "errand", *ACTS) for each in plan.clauses if each is not clause
+            )
+            is_owed = meaning.kind != "talk" and not (is_ground and has_others and not is_follow_up)
             shell = self._groups(MACHINE) if meaning.kind == "machine" else []
             plan.parts.append(Part(clause, [*shell, *files], named=own, is_owed=is_owed))
             plan.is_fiction |= clause.has("compose")
@@ -137,7 +130,7 @@ class Router:
         if wish.act == "unclear":
             return []
         if wish.act == "undo":
-            calls = [c for c in self._before.undo if wish.subject in ("", subject_of_tool(c.name))]
+            calls = [c for c in self._topic.undo if wish.subject in ("", subject_of_tool(c.name))]
             if not calls and wish.subject == "volume":  # "restore the sound"
                 calls = [ToolCall("unmute", {})]
         elif wish.act in ("times", "toggle"):
@@ -187,53 +180,8 @@ class Router:
         text = normalise(clause.text)
         return [entry for entry in self._own if self._keywords[entry.name].search(text)]
 
-    def _follows_up(self, meanings: Sequence[Meaning]) -> bool:
-        """Whether a short sentence leans on the user's own tools of the request before."""
-        words = [word for meaning in meanings for word in meaning.clause.words]
-        if not (self._before.own and 0 < len(words) <= _LONGEST_FOLLOW_UP):
-            return False
-        if any(
-            each.kind in ("machine", "talk") or (each.wish and each.wish.subject)
-            for each in meanings
-        ):
-            return False
-        first = meanings[0].clause
-        if first.is_continued or any(word.has("instead", "again", "asks_too") for word in words):
-            return True
-        if any(word.is_stranger for word in words):
-            return self._before.left_open and all(each.kind == "remark" for each in meanings)
-        return any(word.has(*ACTS, "undo", "day", "weekday", "clock", "hour") for word in words)
-
-    def _note_topic(self, plan: Plan, meanings: Sequence[Meaning]) -> None:
-        before = self._before
-        before.language = plan.language
-        wishes = [part.wish for part in plan.parts if part.wish]
-        asked = [each.wish for each in meanings if each.wish and each.wish.act == "unclear"]
-        own = [
-            entry
-            for part in plan.parts
-            if part.is_owed
-            for entry in part.named
-            if entry in self._own
-        ]
-        if wishes or asked:
-            before.wish = _as_topic([*wishes, *asked][-1], plan)
-        elif plan.parts or "cannot" in plan.replies:
-            about = subject_of(meanings[-1].clause)
-            before.wish = Wish(FOREIGN, "deed" if own or not plan.parts else "", name=about)
-        else:
-            return  # small talk leaves the topic as it was
-        before.own, before.clauses = own, plan.clauses[:_LONGEST_FOLLOW_UP]
-
     def _groups(self, *groups: str) -> list[Entry]:
         return [entry for entry in self._registry.values() if entry.group in groups]
-
-
-def _as_topic(wish: Wish, plan: Plan) -> Wish:
-    undone: Iterable[ToolCall] = (part.wanted for part in plan.parts if part.wanted)
-    if wish.act == "undo" and (call := next(iter(undone), None)):
-        return Wish(subject_of_tool(call.name), "read")
-    return wish
 
 
 def _may_be_looked_up(meaning: Meaning) -> bool:

@@ -50,6 +50,8 @@ def _value(kind: str, given: Any, clause: Clause, now: datetime, day: date | Non
         case "time":
             moment = dates.moment_in(clause, now, day)
             return moment and f"{moment:%Y-%m-%d %H:%M}"
+        case "switch" if clause.has("undo", "toggle") and given is not None:
+            return _is_on(given)
         case "switch":
             # "Set it to do not disturb" says neither, and means on.
             return (
