@@ -166,6 +166,16 @@ def test_an_exchange_answers_each_call_by_its_id(serve, bench, log):
     assert result["tool_call_id"] == said["tool_calls"][0]["id"]
 
 
+def test_the_time_to_the_answer_is_that_of_a_warm_command_that_was_carried_out(serve, bench):
+    report = bench(serve(calls), serve(words), "--json")
+    warm = {r["scenario"]: r["servers"][0] for r in report["results"] if r["cache"] == "warm"}
+    assert report["answers"] == [
+        {"by_client_s": warm["call"]["whole_s"], "by_model_s": warm["exchange"]["whole_s"]},
+        {"by_client_s": None, "by_model_s": None},
+    ]
+    assert "From the sentence to the answer" in bench(serve(calls), "--scenario=call")
+
+
 def test_two_servers_take_turns_and_get_ratios(serve, bench, log):
     first, second = serve(calls), serve(calls)
     result = bench(first, second, "--scenario=call", "--json")["results"][0]

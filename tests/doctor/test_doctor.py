@@ -181,3 +181,9 @@ def test_the_real_daemon_is_recognised_and_its_failed_load_reported(simulator):
         finding, _ = check_port("127.0.0.1", daemon.port)
     assert finding.status == "failure"
     assert "another SoC" in finding.detail
+
+
+def test_a_running_daemons_prices_are_shown(served):
+    finding, _ = check_port("127.0.0.1", served.port)
+    assert {"run_seconds", "decoded_token_seconds"} <= finding.measured.keys()
+    assert "and ready: a run " in finding.detail

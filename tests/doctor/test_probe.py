@@ -140,6 +140,14 @@ def test_rates_are_measured_by_the_clock(conduct):
     assert measured["first_token_seconds"] >= measured["prompt_tokens"] / 1000 > 0.1
 
 
+def test_prices_say_which_pauses_pay(conduct):
+    assert "saves 1 or more" in conduct("prices").detail
+    dear = conduct("prices", run_ms=150, token_ms=2)
+    assert dear.detail.startswith("No pause pays: a run ")
+    assert dear.measured["run_seconds"] > 0.1 > dear.measured["decoded_token_seconds"] >= 0.002
+    assert conduct("prices", run_ms=0, resume_broken="error").status == "skipped"
+
+
 def test_a_model_that_will_not_count_proves_nothing(conduct, simulator):
     simulator.says("No.")
     assert conduct("resume").status == "skipped"

@@ -19,6 +19,10 @@ TIMES = {
     "whole_s": "whole",
 }
 COUNTS = {"prompt_tokens": "prompt", "cached_tokens": "cached", "completion_tokens": "completion"}
+ANSWERS = {
+    "by_client_s": "if the client words the answer from the result, as rkagent ask does",
+    "by_model_s": "if the model words it",
+}
 NAME_COLUMNS = ("scenario", "cache", "server")
 # Templates differ by a few tokens a tool. Beyond this, the servers are not doing the same work.
 UNLIKE_PROMPTS = 1.5
@@ -42,9 +46,20 @@ def build_report(servers: list[Server], samples: list[Sample]) -> dict[str, Any]
         "version": FORMAT_VERSION,
         "servers": [{"url": server.url, "model": server.model} for server in servers],
         "results": results,
+        "answers": [_answer_times(results, index) for index in range(len(servers))],
         "notes": [*_notes_on_samples(samples), *dict.fromkeys(_notes_on_counts(results))],
         "samples": [asdict(sample) for sample in samples],
     }
+
+
+def _answer_times(results: list[dict[str, Any]], server: int) -> dict[str, float | None]:
+    """From a warm command to its answer, in the two ways that a client can come by the words."""
+    whole = {
+        result["scenario"]: summary["whole_s"]
+        for result in results
+        if result["cache"] == "warm" and (summary := result["servers"][server])["calls"]
+    }
+    return {"by_client_s": whole.get("call"), "by_model_s": whole.get("exchange")}
 
 
 def _summarise(samples: list[Sample]) -> dict[str, Any]:
@@ -126,8 +141,19 @@ def format_table(report: dict[str, Any]) -> str:
             for column, (cell, width) in enumerate(zip(row, widths, strict=True))
         ]
         lines.append("  ".join(cells).rstrip())
+    lines += _answer_lines(report["answers"])
     lines += ["", "Medians, timed at the client. Prompt, cached and completion are in tokens."]
     return "\n".join(map(printable, lines + report["notes"]))
+
+
+def _answer_lines(answers: list[dict[str, float | None]]) -> list[str]:
+    lines = [
+        f"  {label}: {_duration(seconds)} {way}"
+        for label, times in zip(LABELS, answers, strict=False)
+        for name, way in ANSWERS.items()
+        if (seconds := times[name]) is not None
+    ]
+    return ["", "From the sentence to the answer, for a warm command:", *lines] if lines else []
 
 
 def _result_rows(result: dict[str, Any]) -> Iterator[list[str]]:

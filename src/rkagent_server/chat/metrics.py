@@ -29,9 +29,8 @@ class _PriceCollector(Collector):
         meaning = "What a loaded model was timed to take for a run, and for one token"
         family = GaugeMetricFamily("rkagent_price_seconds", meaning, labels=["model", "kind"])
         for model, prices in self._read().items():
-            for kind in ("run", "decoded_token", "prefilled_token"):
-                if (seconds := getattr(prices, kind)) is not None:
-                    family.add_metric([model, kind], seconds)
+            for kind, seconds in prices.timed().items():
+                family.add_metric([model, kind], seconds)
         yield family
 
 

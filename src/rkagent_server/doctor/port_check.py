@@ -2,17 +2,20 @@
 
 import asyncio
 import errno
+import re
 import socket
 from typing import Any
 from urllib.parse import urlsplit
 
 from rkagent_server.client import http
 from rkagent_server.client.bodies import parse_object
+from rkagent_server.doctor.cost_experiments import timed_prices
 from rkagent_server.doctor.finding import Finding, failure, passed
 
 LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 ANSWER_SECONDS = 5
 LONGEST_ANSWER = 1 << 16
+_PRICE = re.compile(r'^rkagent_price_seconds\{kind="(\w+)",.*\} (\d+\.\d+|[\d.]+e-\d+)$', re.M)
 
 
 def check_port(host: str, port: int) -> tuple[Finding, bool]:
@@ -30,7 +33,8 @@ def check_port(host: str, port: int) -> tuple[Finding, bool]:
     else:
         return passed(f"{address} is free"), False
 
-    health = asyncio.run(_ask_health(LOOPBACK_OF.get(host, host), port))
+    reachable = _address(LOOPBACK_OF.get(host, host), port)
+    health = _as_health(asyncio.run(_get(reachable, "/healthz")))
     if health is None:
         fix = f"Choose another --port, or stop it: `ss -ltnp 'sport = :{port}'` names it."
         return failure(f"Another program holds {address}.", fix), False
@@ -41,16 +45,22 @@ def check_port(host: str, port: int) -> tuple[Finding, bool]:
         ), False
     if fault := health.get("npu_error"):
         return failure(f"The daemon on {address} reports: {fault}"), True
-    return passed(f"The daemon is on {address}, and {health['status']}"), True
+    found = _PRICE.findall(asyncio.run(_get(reachable, "/metrics")).decode(errors="replace"))
+    prices = {kind: float(seconds) for kind, seconds in found}
+    of_one_model = prices if len(prices) == len(found) else {}
+    return timed_prices(of_one_model, f"The daemon is on {address}, and {health['status']}"), True
 
 
-async def _ask_health(host: str, port: int) -> dict[str, Any] | None:
-    url = urlsplit(f"http://{_address(host, port)}/healthz")
+async def _get(address: str, path: str) -> bytes:
     try:
-        async with http.request(url, ANSWER_SECONDS) as response:
-            health = parse_object(await response.read(LONGEST_ANSWER)) or {}
+        async with http.request(urlsplit(f"http://{address}{path}"), ANSWER_SECONDS) as response:
+            return await response.read(LONGEST_ANSWER)
     except http.RequestFailed:
-        return None
+        return b""
+
+
+def _as_health(body: bytes) -> dict[str, Any] | None:
+    health = parse_object(body) or {}
     return health if {"status", "backend", "queued"} <= health.keys() else None
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from rkagent_server.doctor import cache_experiments as cache
+from rkagent_server.doctor import cost_experiments as costs
 from rkagent_server.doctor import run_experiments as runs
 from rkagent_server.doctor.child import FileLog, in_child
 from rkagent_server.doctor.finding import Finding, Status, failure, skipped
@@ -69,6 +70,7 @@ EXPERIMENTS = (
     Experiment(cache.prefix_after_resume, needs=PAUSES),
     Experiment(cache.pause_on_end, longest=24, needs=PAUSES),
     Experiment(cache.clear_in_pause, "warning", needs=PAUSES),
+    Experiment(costs.prices, needs=PAUSES),
     Experiment(cache.abort, longest=24),
     Experiment(cache.early_abort, "warning"),
     Experiment(cache.cache_after_abort, "warning"),

@@ -6,7 +6,7 @@ saving their median: doubt counts in favour of a pause, as the usual runtime rew
 
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import median
 from typing import NamedTuple
 
@@ -26,6 +26,9 @@ class Prices:
     run: float | None = None
     decoded_token: float | None = None
     prefilled_token: float | None = None
+
+    def timed(self) -> dict[str, float]:
+        return {kind: seconds for kind, seconds in asdict(self).items() if seconds is not None}
 
     def pause_pays(self, saved: int) -> bool:
         """Whether to pause and supply `saved` tokens, after the one that the pause takes back."""
