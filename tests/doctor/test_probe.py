@@ -87,6 +87,12 @@ def test_a_sound_runtime_passes_everything(doctor):
         ("resume", {"resume_broken": "error"}, "warning", "--steering off"),
         ("prefix-after-resume", {"resume_loses_prefix": True}, "warning", "0 of"),
         ("clear-in-pause", {"clear_keeps_pause": True}, "warning", "does not cancel"),
+        ("logits", {}, "pass", "is reused, and is kept"),
+        ("logits", {"logits": "goes_on"}, "pass", "is reused"),
+        ("logits", {"logits": "no_reuse"}, "pass", "no sign of reuse"),
+        ("logits", {"no_prefix_reuse": True}, "pass", "is lost"),
+        ("logits", {"logits": "none"}, "warning", "no rows"),
+        ("logits", {"logits": "wrong"}, "warning", "next token"),
         ("abort", {"tokens_after_abort": 2}, "pass", "after 2 more"),
         ("abort", {"tokens_after_abort": 99}, "failure", "did not stop"),
         ("abort", {"abort_poisons_cache": True}, "pass", "stops"),
@@ -146,6 +152,15 @@ def test_prices_say_which_pauses_pay(conduct):
     assert dear.detail.startswith("No pause pays: a run ")
     assert dear.measured["run_seconds"] > 0.1 > dear.measured["decoded_token_seconds"] >= 0.002
     assert conduct("prices", run_ms=0, resume_broken="error").status == "skipped"
+
+
+def test_logits_are_counted_and_weighed(conduct, simulator):
+    measured = conduct("logits", prefill_ms=1).measured
+    cold, warm = [run for run in simulator.runs() if run["ended"] == "logits"]
+    assert (measured["rows"], measured["draft_rows"]) == (cold["prefilled"], warm["prefilled"])
+    assert measured["seconds"] >= measured["rows"] / 1000
+    assert measured["added_megabytes"] > 0.9 * measured["rows"] * measured["vocabulary"] * 4 / 1e6
+    assert cold["freed_rows"]
 
 
 def test_a_model_that_will_not_count_proves_nothing(conduct, simulator):

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 enum { CONTEXT_MARGIN = 4, LONGEST_CONTEXT_OF_1_1 = 4096, OPERATIONS_A_TOKEN = 30 };
+enum { LOGITS_WIDTH = 32000 };
 
 /* What a model says once its state is no longer the prompt's. */
 #define NONSENSE "zzz qqq zzz"
@@ -19,6 +20,7 @@ typedef struct {
     int max_tokens, keep_history;
     size_t prefilled, cached, delivered;
     bool thinking, by_id, resumed, lost, bos, shifted, leaked, poisoned, wants_rows, freed_rows;
+    bool wants_logits;
     double prefill_ms;
 } Run;
 
@@ -66,6 +68,7 @@ static void reuse_prefix(Run *run) {
     Model *model = run->model;
     bool automatic = SIM_ABI >= ABI_1_2_0 && !fault(run, "no_prefix_reuse");
     if (!run->keep_history && (model->seeded || automatic) &&
+        !(run->wants_logits && setting_is(&run->settings, "logits", "no_reuse")) &&
         !(run->by_id && fault(run, "no_token_reuse"))) {
         /* The last token is always computed again: its logits are needed. */
         while (run->cached + 1 < run->tokens.count && run->cached < model->reusable.count &&
@@ -275,6 +278,28 @@ static void deliver_rows(Run *run, bool stale) {
     run->ended = "rows";
 }
 
+/* A row for each token that was prefilled. The last favours the script's first token. Ids of
+ * longer pieces are hashes, so only a script that starts with a single byte can be foretold. */
+static void deliver_logits(Run *run) {
+    run->ended = "logits";
+#if SIM_ABI >= ABI_1_2_0
+    if (setting_is(&run->settings, "logits", "none")) return log_error("E RKNN: meet unkown shape");
+    size_t size = run->prefilled * LOGITS_WIDTH * sizeof(float);
+    float *values = memset(malloc(size), 1, size); /* written, so that it counts as memory */
+    const char *next = text_of(&run->model->script);
+    if (!setting_is(&run->settings, "logits", "wrong") && *next && piece_length(next) == 1)
+        values[(run->prefilled - 1) * LOGITS_WIDTH + (unsigned char)*next] = 1;
+    Result result = {.logits = {values, LOGITS_WIDTH, run->prefilled}};
+    run->freed_rows = call_back(run, &result, STATE_NORMAL) == 2;
+    if (setting_is(&run->settings, "logits", "goes_on")) {
+        result.logits.count = 1;
+        call_back(run, &result, STATE_NORMAL);
+        call_back(run, &(Result){0}, STATE_FINISH);
+    }
+    free(values);
+#endif
+}
+
 static void execute(Run *run, bool valid) {
     Model *model = run->model;
     bool was_paused = model->paused;
@@ -288,6 +313,7 @@ static void execute(Run *run, bool valid) {
     bool stale = SIM_ABI >= ABI_1_2_0 && model->cache_size;
     if (!prefill(run)) return;
     if (run->wants_rows) return deliver_rows(run, stale);
+    if (run->wants_logits) return deliver_logits(run);
     pthread_t thread;
     if (fault(run, "callback_thread") && !pthread_create(&thread, NULL, generate_and_report, run))
         pthread_join(thread, NULL);
@@ -337,6 +363,7 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
                .thinking = input->enable_thinking,
 #endif
                .wants_rows = infer->mode == MODE_HIDDEN_LAYER,
+               .wants_logits = SIM_ABI >= ABI_1_2_0 && infer->mode == MODE_LOGITS,
                .by_id = input->input_type == INPUT_TOKEN};
     const SamplingParam *sampling = &model->sampling;
 #if SIM_ABI == ABI_1_3
@@ -355,7 +382,8 @@ EXPORT int rkllm_run(Model *model, const Input *input, const InferParam *infer, 
     int64_t serial = event_begin(&event, model, "run");
     bool overlapped = atomic_exchange(&model->running, true);
     if (!overlapped && !fault(&run, "early_abort_sticks")) model->abort_requested = false;
-    bool valid = read_input(&run, input, &event) && (infer->mode == MODE_GENERATE || run.wants_rows);
+    bool valid = read_input(&run, input, &event) &&
+                 (infer->mode == MODE_GENERATE || run.wants_rows || run.wants_logits);
     const char *log_level = getenv("RKLLM_LOG_LEVEL");
     if (log_level && atoi(log_level) >= 2) printf("I rkllm: prompt: %s\n", text_of(&run.input));
     model->counters->runs++;

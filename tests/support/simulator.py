@@ -80,6 +80,7 @@ DEFAULTS = {
     "save_fails": None,
     "load_fails": False,
     "cache_size_fails": False,
+    "logits": None,  # by default one callback, with rows for the new tokens, and no FINISH
     # Embeddings and images.
     "row_width": 12,
     "bad_rows": None,  # of the hidden layer
@@ -104,6 +105,7 @@ CHOICES = {
     "npu_fails": ("matmul", "submit"),
     "hang": ("abortable", "forever"),
     "resume_broken": ("fresh", "error"),  # "fresh" takes the input for a new prompt
+    "logits": ("no_reuse", "goes_on", "none", "wrong"),
     "bad_rows": ("zero", "nan", "none"),
     "encoder_fails": ("run", "nan", "short"),
     "save_fails": ("silent", "error", "truncated"),

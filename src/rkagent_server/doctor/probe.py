@@ -71,6 +71,7 @@ EXPERIMENTS = (
     Experiment(cache.pause_on_end, longest=24, needs=PAUSES),
     Experiment(cache.clear_in_pause, "warning", needs=PAUSES),
     Experiment(costs.prices, needs=PAUSES),
+    Experiment(costs.logits, "warning", longest=1, needs=COUNTS),
     Experiment(cache.abort, longest=24),
     Experiment(cache.early_abort, "warning"),
     Experiment(cache.cache_after_abort, "warning"),

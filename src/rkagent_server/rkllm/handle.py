@@ -6,7 +6,7 @@ import os
 import resource
 import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 # Token id, text and whether the token is WAITING for the rest of its character. True pauses.
 OnToken = Callable[[int, str | None, bool], bool]
+# How many rows of logits came, and the scores of the last, which last as long as the call.
+OnLogits = Callable[[int, Sequence[float]], None]
 
 NORMAL, WAITING, FINISH, ERROR = range(4)
 GO_ON, PAUSE, FREE_ROWS = range(3)
@@ -63,6 +65,7 @@ class Handle:
         self._aborts_changed = threading.Condition()
 
         self._on_token: OnToken | None = None
+        self._on_logits: OnLogits | None = None
         self._result = RunResult()
         self._error: BaseException | None = None
         self._decoder = _Utf8Decoder("replace")
@@ -90,10 +93,12 @@ class Handle:
         thinking: bool = False,
         save_to: Path | None = None,
         hidden_layer: bool = False,
+        on_logits: OnLogits | None = None,
     ) -> RunResult:
         """Run until the reply ends or pauses. Not every runtime heeds `sampling`.
 
         With `hidden_layer` there is no reply, and the result has the input's rows.
+        With `on_logits` the run is in logits mode, and that is told of each result's rows.
         If the NPU fails, no more tokens are delivered, and NpuFailure is raised.
         """
         handle = self._open_handle()
@@ -108,6 +113,8 @@ class Handle:
         infer.mode = (
             lib.RKLLM_INFER_GET_LAST_HIDDEN_LAYER if hidden_layer else lib.RKLLM_INFER_GENERATE
         )
+        if on_logits is not None:
+            infer.mode = lib.RKLLM_INFER_GET_LOGITS
         # Never NULL: that crashes 1.2.3 once anything has been saved.
         infer.prompt_cache_params = cache = ffi.new("RKLLMPromptCacheParam *")
         cache.save_prompt_cache = save_to is not None
@@ -123,6 +130,7 @@ class Handle:
             self._decoder.reset()
         self.paused = False
         self._on_token, self._wants_rows = on_token, hidden_layer
+        self._on_logits = on_logits
         self._result = result = RunResult()
         self._log.take()
         try:
@@ -255,6 +263,8 @@ class Handle:
                 self._lib.rkllm_abort(self._handle)
             elif result and self._wants_rows:  # the state is NORMAL, or on 1.1 one of its own
                 return self._copy_rows(result.last_hidden_layer)
+            elif result and self._on_logits is not None:
+                return self._lend_logits(result.logits, self._on_logits)
             elif result and state in (NORMAL, WAITING):
                 self._read_log()
                 undecoded = self._decoder.getstate()
@@ -278,6 +288,13 @@ class Handle:
         size = layer.embd_size * layer.num_tokens * rows.itemsize
         rows.frombytes(self._ffi.buffer(layer.hidden_states, size))
         self._result.rows, self._result.row_width = rows, layer.embd_size
+        return FREE_ROWS if self.features.frees_rows else GO_ON
+
+    def _lend_logits(self, rows: Any, on_logits: OnLogits) -> int:
+        if not (rows.logits and rows.vocab_size > 0 and rows.num_tokens > 0):
+            return GO_ON
+        last = rows.logits + (rows.num_tokens - 1) * rows.vocab_size
+        on_logits(rows.num_tokens, last[0 : rows.vocab_size])
         return FREE_ROWS if self.features.frees_rows else GO_ON
 
     def _on_result_unanswered(self, result: Any, userdata: Any, state: int) -> None:
