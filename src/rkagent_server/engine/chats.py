@@ -49,6 +49,7 @@ class ChatCache:
         """Note a run's end, and whether the runtime still holds its prompt."""
         if prompt.turns_end:
             self._last_ended = time.monotonic()
+        kept &= not prompt.images  # its text does not say which they were
         self._held = _Held(prompt, self._last_ended, self._came_straight_after) if kept else None
 
     def set_aside(self, staying: str) -> bool:

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from cachetools import LRUCache
+
 T = TypeVar("T")
 
 
@@ -11,18 +13,14 @@ class Recent(Generic[T]):
     """For any thread. Unlike lru_cache it keeps no function, and so no unloaded model, alive."""
 
     def __init__(self, size: int = 8) -> None:
-        self._size = size
         self._lock = threading.Lock()
-        self._results: dict[Hashable, T] = {}
+        self._results: LRUCache[Hashable, T] = LRUCache(size)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
-            if key in self._results:
-                result = self._results[key] = self._results.pop(key)
-                return result
-        result = make()
-        with self._lock:
-            self._results[key] = result
-            if len(self._results) > self._size:
-                del self._results[next(iter(self._results))]
+            result = self._results.get(key)
+        if result is None:
+            result = make()
+            with self._lock:
+                self._results[key] = result
         return result

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from rkagent_server.values.conversation import Prompt
 
 _REMEMBERED = 16
@@ -13,14 +15,12 @@ class PrefixLengths:
     """
 
     def __init__(self) -> None:
-        self._at_most: dict[str, int] = {}
+        self._at_most: LRUCache[str, int] = LRUCache(_REMEMBERED)
 
     def note(self, prompt: Prompt, counted: int) -> None:
         if prompt.prefix is not None and prompt.likely:
             text = prompt.prefix.text
-            self._at_most[text] = min(counted, self._at_most.pop(text, counted))
-            if len(self._at_most) > _REMEMBERED:
-                del self._at_most[next(iter(self._at_most))]
+            self._at_most[text] = min(counted, self._at_most.get(text, counted))
 
     def tightened(self, prompt: Prompt) -> Prompt:
         if prompt.prefix is None or prompt.prefix.text not in self._at_most:
