@@ -145,7 +145,7 @@ def _is_about_the_machine(clause: Clause) -> bool:
     if clause.has_firmly("machine"):
         states = clause.has("is", "told") and not clause.is_question
         return not (states and clause.strangers and not clause.has("device"))
-    if clause.strangers or clause.has("place", "next", "weekday") or clause.value("day"):
+    if clause.strangers or clause.has("place", "home", "next", "weekday") or clause.value("day"):
         return False
     if clause.has("verb") and not (clause.is_question or clause.has("show")):
         return clause.has("device") and clause.has("machine", "halts")

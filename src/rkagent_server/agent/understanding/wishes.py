@@ -98,7 +98,9 @@ def _app(clause: Clause) -> Wish | None:
     if not (is_known or clause.has("open", "program")):
         return None
     # "Launch" and "the ... app" say that it is an app, unless more than a name follows.
-    is_called_one = clause.has("program") and len(name) <= 4 and not clause.has("of", "for")
+    is_called_one = (
+        clause.has("program") and len(name) <= 4 and not clause.has("of", "for", "numbered")
+    )
     said = clause.sentence[name[0].start : name[-1].end]
     return Wish("app", "open", name=said, is_sure=is_known or is_called_one)
 
