@@ -16,7 +16,7 @@ from rkagent_server.host import systemd
 from rkagent_server.host.board import read_memory
 from rkagent_server.host.thermal import read_temperature
 from rkagent_server.models.catalog import Catalog
-from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.loaded import LoadedModel, Resident, sees
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.generation import GenerationRoutes
 from rkagent_server.routes.ollama.endpoints import ollama_endpoints
@@ -43,8 +43,9 @@ class Daemon:
         """Build everything but the model. A setting that cannot be used is a ValueError."""
         self._settings = settings
         check_store(settings)
-        catalog = Catalog(settings)
-        self.name = catalog.default.name if catalog.default else f"the models in {settings.models}"
+        self._catalog = catalog = Catalog(settings)
+        main = catalog.default or (None if settings.models else catalog.embedding)
+        self.name = main.name if main else f"the models in {settings.models}"
         self._announced = ""
         as_text = settings.tool_calls == "text"
         defaults = request_defaults(settings)
@@ -58,15 +59,17 @@ class Daemon:
         access = read_access(settings, on_loopback)
         self._preload = read_preload(settings)
         delete_snapshots(settings.chat_folder)  # left by a daemon that was killed
-        self.engine = Engine(
+        self.engine: Engine[ModelSpec, Resident] = Engine(
             self._load,
-            catalog.default,
+            main,
             _residency(settings),
             max_queue=settings.max_queue,
             stall_timeout=settings.stall_timeout,
             too_hot=self._too_hot,
             on_status=self.announce,
         )
+        if catalog.embedding is not None:
+            self.engine.models.load_early(catalog.embedding)
         self._options = ChatOptions(
             trim=settings.overflow == "trim" or (settings.overflow is None and as_text),
             shorten_tools=settings.overflow != "error",
@@ -78,28 +81,32 @@ class Daemon:
             bad_outputs=settings.bad_outputs,
         )
         metrics, repeats = self._metrics(), RepeatCache(settings.repeat_cache)
-        generation = GenerationRoutes(self.engine, self._options, metrics, repeats)
+        generation = GenerationRoutes(self.engine, self._options, metrics, repeats, self._any_sees)
         self.app = build_app(
             endpoints, generation, StatusRoutes(self.engine, catalog, metrics), access
         )
 
-    def _load(
-        self, spec: ModelSpec, watchdog: Watchdog, others: Sequence[LoadedModel]
-    ) -> LoadedModel:
+    def _load(self, spec: ModelSpec, watchdog: Watchdog, others: Sequence[Resident]) -> Resident:
         # Imported here, on the worker thread, so that the port answers before they are.
         import rkagent_server.chat.job  # noqa: F401
         from rkagent_server.chat.plan import Plan
         from rkagent_server.models.loading import load
 
         model = load(spec, watchdog, others)
+        if not isinstance(model, LoadedModel):
+            return model
         # The first comes last, so that the runtime still holds it.
         for place, conversation in reversed(list(enumerate(self._preload))):
             try:
-                prompt = Plan(conversation, model.profile, self._options).first.prompt
+                profile = model.profile.suited_to(conversation)
+                prompt = Plan(conversation, profile, self._options).first.prompt
                 model.runner.preload(prompt, keep=place == 0)
             except ApiError as error:
                 logger.warning("--preload had no effect: %s", error)
         return model
+
+    def _any_sees(self) -> bool:
+        return any(sees(s, self.engine.models.get(s)) for s in self._catalog.all().values())
 
     def _too_hot(self) -> bool:
         limit = self._settings.cool_above
@@ -140,13 +147,15 @@ class Daemon:
         return metrics
 
     def _prices(self) -> dict[str, Prices]:
-        slots = self.engine.models.loaded()
-        return {s.spec.name: model.runner.meter.prices for s in slots if (model := s.model)}
+        models = {slot.spec.name: slot.model for slot in self.engine.models.loaded()}
+        return {n: m.runner.meter.prices for n, m in models.items() if isinstance(m, LoadedModel)}
 
 
 def _residency(settings: Settings) -> Residency:
     memory = read_memory(settings.host_root)
     usual = MEMORY_SHARE * memory.total if memory else 0  # unknown, so one model at a time
+    if settings.models is None:  # --model and --embedding-model were both asked for by name
+        usual = math.inf
     return Residency(
         on_demand=bool(settings.models or settings.isolate or settings.idle_unload),
         memory=usual if settings.memory_budget is None else settings.memory_budget * 2**20,

@@ -62,6 +62,8 @@ class Settings(BaseModel):
     model: str | None = _about("A .rkllm or .gguf file, a checkpoint folder, or hf:REPO")
     models: File | None = _about("A folder of models, which requests choose from by name")
     model_alias: Pairs = _about("NAME=MODEL: another name for a model in --models", {})
+    embedding_model: str | None = _about("A model for embeddings, named as --model is")
+    image_encoder: File | None = _about("The .rknn file of --model; by default the one beside it")
     memory_budget: int | None = _about(
         "Most MiB for all loaded models; by default 70% of the memory", ge=0
     )

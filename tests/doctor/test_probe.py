@@ -41,7 +41,8 @@ def test_a_sound_runtime_passes_everything(doctor):
     doctor.simulator.says("OK.")
     findings = counting | doctor.probe(*NEED_A_SHORT_REPLY)
     others = {name: each["status"] for name, each in findings.items() if each["status"] != "pass"}
-    assert others == ({"token-limit": "skipped"} if doctor.simulator.abi == "1.2" else {})
+    skipped = ["images", *["token-limit"] * (doctor.simulator.abi == "1.2")]
+    assert others == dict.fromkeys(skipped, "skipped")
     assert list(doctor.scratch.iterdir()) == []
 
 

@@ -61,7 +61,7 @@ def test_a_cut_reply_is_incomplete_and_a_failed_one_raises(served):
     [
         ({"conversation": "conv_1"}, "use previous_response_id"),
         ({"input": [{"type": "compaction", "encrypted_content": "x"}]}, "it is compaction"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only text"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "no data URL"),
         ({"input": []}, "at least one message"),
     ],
 )

@@ -35,8 +35,9 @@ class ChatJob:
 
     def plan(self, model: ModelProfile) -> Plan:
         """Check, render and fit the request: before it is queued, if its model is loaded."""
-        if self._plan is None or self._plan.model is not model:  # it may have been loaded anew
-            self._plan = Plan(self._conversation, model, self._options)
+        if self._plan is None or self._plan.model.info is not model.info:  # it was loaded anew
+            suited = model.suited_to(self._conversation)
+            self._plan = Plan(self._conversation, suited, self._options)
             self._outlet.open(self._plan)
         return self._plan
 

@@ -39,7 +39,9 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
-        self.requests = self._counter("requests", "Requests for a reply", "route", "status")
+        self.requests = self._counter(
+            "requests", "Requests for a reply or for vectors", "route", "status"
+        )
         self.replies = self._counter("replies", "Jobs by how they ended", "reason")
         self.aborts = self._counter("aborts", "Runs cut short by a client that left")
         self.repairs = self._counter("repairs", "Calls whose form was repaired")

@@ -20,7 +20,7 @@ class Bert(Architecture):
     def obstacle(self) -> str | None:
         config = self.config
         if self.pooling is None:
-            return "it is a BERT model with no 1_Pooling/config.json, so it is not for embeddings"
+            return "it is a BERT model, and there is no 1_Pooling/config.json to say how it embeds"
         if config.get("hidden_act", "gelu") != "gelu":
             return f"its activation is {config['hidden_act']}"
         if config.get("position_embedding_type", "absolute") != "absolute":

@@ -14,8 +14,9 @@ from rkagent_server.doctor.probe import Probe
 from rkagent_server.doctor.settings_check import check_daemon_settings
 from rkagent_server.host.board import choose_domain, read_soc
 from rkagent_server.models.catalog import Catalog, with_default_store
+from rkagent_server.models.encoders import USUAL_TAGS, find_encoder, image_tags
 from rkagent_server.rkllm.library import Runtime, find_library, identify
-from rkagent_server.rkllm.parameters import LoadOptions
+from rkagent_server.rkllm.parameters import LoadOptions, VisionOptions
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError, Refusal
@@ -70,7 +71,11 @@ class Examination:
             yield "load", failure("The probe needs the library, a .rkllm model and room for it.")
             return
         domain = choose_domain(self._settings.base_domain_id, self._root)
-        options = LoadOptions(self._settings.context, domain, Sampling())
+        vision = None
+        if encoder := self._settings.image_encoder or find_encoder(self._model):
+            tags = image_tags(f"{self._model.name} {encoder.name}", ()) or USUAL_TAGS
+            vision = VisionOptions(encoder, tags, read_soc(self._root))
+        options = LoadOptions(self._settings.context, domain, Sampling(), vision=vision)
         probe = Probe(self._runtime, self._model, options, timeout)
         for named in probe.findings(names):
             self.runtime_log = probe.log

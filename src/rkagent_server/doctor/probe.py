@@ -12,6 +12,7 @@ from rkagent_server.doctor import cost_experiments as costs
 from rkagent_server.doctor import run_experiments as runs
 from rkagent_server.doctor.child import FileLog, in_child
 from rkagent_server.doctor.finding import Finding, Status, failure, skipped
+from rkagent_server.doctor.image_experiments import images
 from rkagent_server.doctor.subject import Inconclusive, Subject
 from rkagent_server.rkllm.features import FEATURES, Features
 from rkagent_server.rkllm.library import Runtime
@@ -35,6 +36,7 @@ COUNTS = Need("token counts", lambda has: has.counts_tokens)
 LIMIT = Need("token limit for a single run", lambda has: has.limit_per_run)
 TOOLS = Need("tools of its own", lambda has: has.native_tools)
 FILES = Need("cache files that the daemon can use", lambda has: has.cache_files)
+IMAGES = Need("image input that the daemon can use", lambda has: has.images)
 PAUSES = Need("pauses", lambda has: has.pauses)
 
 
@@ -75,6 +77,7 @@ EXPERIMENTS = (
     Experiment(cache.abort, longest=24),
     Experiment(cache.early_abort, "warning"),
     Experiment(cache.cache_after_abort, "warning"),
+    Experiment(images, context=2048, needs=IMAGES),
     Experiment(runs.destroy, "warning", longest=2),
 )
 

@@ -6,13 +6,14 @@ mode with no template, and they judge by token counts and by comparing greedy ru
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rkagent_server.rkllm.causes import explain_failure
 from rkagent_server.rkllm.features import FEATURES
 from rkagent_server.rkllm.handle import Handle
+from rkagent_server.rkllm.inputs import Input
 from rkagent_server.rkllm.library import Runtime
 from rkagent_server.rkllm.log import LogSource
 from rkagent_server.rkllm.parameters import LoadOptions
@@ -63,6 +64,7 @@ class Subject:
         self, runtime: Runtime, model: Path, options: LoadOptions, log: LogSource, folder: Path
     ) -> None:
         """Load the model. Cache files go in `folder`."""
+        self.runtime = runtime
         self.features = FEATURES[runtime.abi]
         self.cache_file = folder / "probe.cache"
         self.cache_file.unlink(missing_ok=True)
@@ -72,13 +74,13 @@ class Subject:
 
     def run(
         self,
-        data: str | Sequence[int],
+        data: Input,
         pauses: Callable[[Reply], bool] = lambda _: False,
         *,
         sampling: Sampling | None = None,
         save: bool = False,
     ) -> Reply:
-        """Run the model on text or ids. `pauses` sees the reply after each token."""
+        """Run the model on text, ids or images. `pauses` sees the reply after each token."""
         reply = Reply()
         start = time.monotonic()
 

@@ -2,11 +2,23 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from rkagent_server.engine.backend import ModelInfo, Splice
+from rkagent_server.engine.backend import ModelInfo, Splice, Weights
 from rkagent_server.engine.runner import Runner
+from rkagent_server.models.embedding import LoadedEmbedder
+from rkagent_server.models.spec import ModelSpec
 from rkagent_server.prompt.formats import ChatFormat
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Conversation
+from rkagent_server.values.errors import BadRequest
+from rkagent_server.values.events import Finish
+
+_NO_ENCODER = (
+    "On the NPU, a vision model needs its .rknn encoder beside it, or --image-encoder. "
+    "On the CPU, SmolVLM's checkpoints can see."
+)
 
 
 @dataclass(frozen=True)
@@ -23,12 +35,43 @@ class ModelProfile:
         tokenizer = self.format.tokenizer if self.splice_ids else None
         return Splice(text, tuple(tokenizer.encode(text)) if tokenizer else None)
 
+    def suited_to(self, conversation: Conversation) -> "ModelProfile":
+        """The profile that can write this conversation's prompts. Raise BadRequest if none can."""
+        images = [image for message in conversation.messages for image in message.images]
+        if not images:
+            return self
+        if self.info.sight is None:
+            why = self.info.blind_because or _NO_ENCODER
+            raise _cannot_see(f"{self.info.name} cannot see images. {why}", images[0].param)
+        if len(images) > limits.IMAGES:
+            message = f"There are {len(images)} images, and the most is {limits.IMAGES}."
+            raise BadRequest(message, param=images[limits.IMAGES].param)
+        try:
+            from rkagent_server.models.seeing import SeeingFormat
+        except ImportError as error:
+            advice = "Install it with: pip install 'rkagent-server[vision]'"
+            raise _cannot_see(f"Images need Pillow ({error}). {advice}", images[0].param) from None
+        # Nobody has tried a pause after an image on a board.
+        return replace(self, format=SeeingFormat(self.format, self.info.sight), can_splice=False)
+
+
+def _cannot_see(message: str, param: str) -> BadRequest:
+    return BadRequest(message, param=param, code="unsupported_parameter")
+
 
 @dataclass(frozen=True)
 class LoadedModel:
     profile: ModelProfile
     runner: Runner  # for the worker thread only
     domains: range = range(0)  # the NPU's IOMMU domains that it takes
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.profile.info
+
+    @property
+    def backend(self) -> Weights:
+        return self.runner.backend
 
     @property
     def alive(self) -> bool:
@@ -39,3 +82,29 @@ class LoadedModel:
 
     def close(self) -> None:
         self.runner.close()
+
+
+Resident = LoadedModel | LoadedEmbedder
+Kind = TypeVar("Kind", LoadedModel, LoadedEmbedder)
+
+
+def job_for(
+    kind: type[Kind], job: Callable[[Kind], Finish | None]
+) -> Callable[[Resident], Finish | None]:
+    """A job for the Engine, of one that takes a single kind of model. Its spec ensures that."""
+
+    def run(model: Resident) -> Finish | None:
+        assert isinstance(model, kind)
+        return job(model)
+
+    return run
+
+
+def profile_of(model: Resident | None) -> ModelProfile | None:
+    """None unless it is a model for chat."""
+    return model.profile if isinstance(model, LoadedModel) else None
+
+
+def sees(spec: ModelSpec, model: Resident | None) -> bool:
+    """Whether a model takes images, as far as is known. `model` is None unless it is loaded."""
+    return spec.seems_to_see() if model is None else model.info.sight is not None

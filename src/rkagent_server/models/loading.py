@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rkagent_server.calls.steering import byte_tokenizer
 from rkagent_server.engine.backend import Backend, ModelInfo, Traits
@@ -17,12 +18,17 @@ from rkagent_server.engine.snapshots import SnapshotStore
 from rkagent_server.engine.warmup import QUESTION, TokenInputBroken, warm_up
 from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.models.backends import open_cpu, open_npu
-from rkagent_server.models.loaded import LoadedModel, ModelProfile
+from rkagent_server.models.encoders import USUAL_TAGS, image_tags
+from rkagent_server.models.loaded import LoadedModel, ModelProfile, Resident
+from rkagent_server.models.loading_embedder import load_embedder
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.prompt import builtin
 from rkagent_server.prompt.selection import Selection, runtime_selection, select_format
 from rkagent_server.values.conversation import Message, TemplateSource
 from rkagent_server.values.errors import ApiError, LoadError, NpuFailure, RunError
+
+if TYPE_CHECKING:
+    from rkagent_server.rkllm.parameters import VisionOptions
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +37,12 @@ _DOMAIN_BYTES = 3500 * 10**6  # of the 4 GB that one addresses
 _shared_store = cache(SnapshotStore)  # --cache-size bounds all models' snapshots together
 
 
-def load(spec: ModelSpec, watchdog: Watchdog, others: Sequence[LoadedModel] = ()) -> LoadedModel:
+def load(spec: ModelSpec, watchdog: Watchdog, others: Sequence[Resident] = ()) -> Resident:
     """A model that is ready to run beside `others`, or a LoadError. Each call gives a new one."""
+    domains = _free_domains(spec, others) if spec.backend == "rkllm" else range(0)
+    if spec.embeds:
+        return load_embedder(spec, domains, watchdog)
     if spec.backend == "rkllm":
-        domains = _free_domains(spec, others)
         model = replace(_load_npu(spec, domains.start, watchdog), domains=domains)
     else:
         model = _load_cpu(spec, watchdog)
@@ -50,7 +58,7 @@ def load_format(spec: ModelSpec, embedded: TemplateSource | None = None) -> Sele
     return select_format(spec.path, spec.template, spec.tokenizer, spec.input, embedded)
 
 
-def _free_domains(spec: ModelSpec, others: Sequence[LoadedModel]) -> range:
+def _free_domains(spec: ModelSpec, others: Sequence[Resident]) -> range:
     """Models that share a domain share its 4 GB, and the second then fails with RAM to spare."""
     count = math.ceil(spec.memory() / _DOMAIN_BYTES)
     taken = {domain for model in others for domain in model.domains}
@@ -79,13 +87,14 @@ def _load_npu(spec: ModelSpec, domain: int, watchdog: Watchdog) -> LoadedModel:
     from rkagent_server.rkllm.parameters import LoadOptions
 
     selection = load_format(spec)
+    vision = _vision_options(spec, selection)
     while True:
         for warning in selection.warnings:
             logger.warning("%s", warning)
         raw = selection.format.raw
         # In raw mode the host knows the end markers. Gemma 4's calls need their own.
         skip_special = not raw and selection.family != builtin.GEMMA4
-        options = LoadOptions(spec.context, domain, spec.sampling, skip_special)
+        options = LoadOptions(spec.context, domain, spec.sampling, skip_special, vision=vision)
         backend = open_npu(spec, options, raw=raw)
         info = backend.load()
         for warning in info.warnings:
@@ -94,6 +103,20 @@ def _load_npu(spec: ModelSpec, domain: int, watchdog: Watchdog) -> LoadedModel:
             return _warmed_up(spec, backend, info, selection, watchdog)
         except ApiError as error:
             selection = _fall_back(spec, selection, error, info)
+
+
+def _vision_options(spec: ModelSpec, selection: Selection) -> "VisionOptions | None":
+    from rkagent_server.rkllm.parameters import VisionOptions
+
+    encoder, tokenizer = spec.encoder(), selection.format.tokenizer
+    if encoder is None:
+        return None
+    logger.info("Image encoder: %s", encoder)
+    names = f"{spec.path.name} {encoder.name}"
+    tags = image_tags(names, tokenizer.control_tokens if tokenizer else ())
+    if tags is None:
+        logger.warning("It is not known how this model marks an image. Taking Qwen's way.")
+    return VisionOptions(encoder, tags or USUAL_TAGS, spec.soc)
 
 
 def _fall_back(spec: ModelSpec, failed: Selection, error: ApiError, info: ModelInfo) -> Selection:

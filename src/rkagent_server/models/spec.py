@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from rkagent_server.host.board import choose_domain
+from rkagent_server.host.board import choose_domain, read_soc
+from rkagent_server.models.encoders import find_encoder
+from rkagent_server.models.store import is_embedding_model
 from rkagent_server.settings import Settings
 from rkagent_server.values.conversation import Sampling
 from rkagent_server.values.errors import LoadError
@@ -47,6 +49,9 @@ class ModelSpec:
     chat_folder: Path
     chat_bytes: int
     isolation: Isolation | None  # None runs it in the daemon's own process
+    soc: str | None = None
+    image_encoder: Path | None = None  # None looks beside the model
+    embeds: bool = False  # it gives vectors, and no replies
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -72,12 +77,44 @@ class ModelSpec:
             chat_folder=settings.chat_folder,
             chat_bytes=settings.chat_cache_size * 2**20 if settings.cache_chats else 0,
             isolation=isolation if settings.isolate or settings.models else None,
+            soc=read_soc(settings.host_root),
+            image_encoder=settings.image_encoder,
         )
+
+    @classmethod
+    def of_embedding_model(cls, settings: Settings) -> Self:
+        """The spec of --embedding-model."""
+        own = settings.model_copy(update={"model": settings.embedding_model})
+        # Before runtime 1.2.2, one process cannot hold two models.
+        if own.uses_npu and settings.model and settings.uses_npu:
+            own = own.model_copy(update={"isolate": True})
+        return replace(cls.of(own).without_own_flags(), embeds=True)
+
+    def without_own_flags(self) -> Self:
+        """These describe --model, and would be wrong for any other."""
+        return replace(self, template="auto", tokenizer=None, image_encoder=None)
 
     def for_file(self, name: str, path: Path) -> Self:
         """The same settings for a model in a store."""
         on_npu = path.suffix.lower() == ".rkllm"
-        return replace(self, name=name, source=str(path), backend="rkllm" if on_npu else "cpu")
+        return replace(
+            self,
+            name=name,
+            source=str(path),
+            backend="rkllm" if on_npu else "cpu",
+            embeds=is_embedding_model(path),
+        )
+
+    def encoder(self) -> Path | None:
+        """The .rknn file that reads images for it, as the folder is at this moment."""
+        if self.backend != "rkllm" or self.embeds:
+            return None
+        return self.image_encoder or find_encoder(self.path)
+
+    def seems_to_see(self) -> bool:
+        """As far as can be told without a load."""
+        processor = self.path / "preprocessor_config.json"
+        return self.encoder() is not None or os.path.exists(processor)  # noqa: PTH110
 
     @property
     def path(self) -> Path:
@@ -110,5 +147,5 @@ class ModelSpec:
 
     def _weights(self) -> list[Path]:
         if not os.path.isdir(self.path):  # noqa: PTH112 (never raises)
-            return [self.path]
+            return [self.path, *filter(None, [self.encoder()])]
         return [*sorted(self.path.glob("*.safetensors")), self.path / "config.json"]

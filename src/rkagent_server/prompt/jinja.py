@@ -1,6 +1,7 @@
 """Render a chat template the way its publisher's tools do, in Jinja's sandbox."""
 
 import json
+from contextlib import suppress
 from datetime import date
 from typing import Any, NoReturn
 
@@ -11,6 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from rkagent_server.values.conversation import Json, TemplateSource
 from rkagent_server.values.errors import LoadError
+
+_SAMPLE = "SampleQuestion"
 
 
 class TemplateRefused(Exception):
@@ -48,10 +51,18 @@ class JinjaTemplate:
             self._template = environment.from_string(source.jinja)
         except Exception as error:
             raise LoadError(f"The model's chat template is not valid Jinja: {error}") from None
+        # A vision model's template may read only a list of parts, and write nothing of a string.
+        self._wants_parts = False
+        with suppress(TemplateRefused):
+            self._wants_parts = _SAMPLE not in self.render([{"role": "user", "content": _SAMPLE}])
 
     def render(
         self, messages: list[Json], tools: list[Json] | None = None, thinking: bool = False
     ) -> str:
+        if self._wants_parts:
+            messages = [
+                {**m, "content": [{"type": "text", "text": m["content"]}]} for m in messages
+            ]
         variables: Json = {"messages": messages, "enable_thinking": thinking}
         if tools:
             variables["tools"] = tools

@@ -33,8 +33,8 @@ class TooLarge(BadRequest):
     status = 413
     code = "request_too_large"
 
-    def __init__(self) -> None:
-        super().__init__(f"The request body is larger than {limits.BODY_BYTES // 2**20} MiB.")
+    def __init__(self, most: int, what: str = "The request body") -> None:
+        super().__init__(f"{what} is larger than {most // 2**20} MiB.")
 
 
 class BodyReader:
@@ -44,10 +44,12 @@ class BodyReader:
         self._held = 0
 
     @asynccontextmanager
-    async def read(self, request: Request) -> AsyncIterator[bytearray]:
+    async def read(
+        self, request: Request, most: int = limits.BODY_BYTES
+    ) -> AsyncIterator[bytearray]:
         """Lend the body, whatever its Content-Type: `curl -d` sends a form's."""
-        if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
-            raise TooLarge
+        if int(request.headers.get("content-length", 0)) > most:
+            raise TooLarge(most)
         if request.headers.get("content-encoding", "identity") != "identity":
             raise BadRequest("Content-Encoding is not supported: send the body uncompressed.")
         body = bytearray()
@@ -55,8 +57,8 @@ class BodyReader:
             async for chunk in request.stream():
                 body += chunk
                 self._held += len(chunk)
-                if len(body) > limits.BODY_BYTES:
-                    raise TooLarge
+                if len(body) > most:
+                    raise TooLarge(most)
                 if len(body) > limits.SMALL_BODY_BYTES and self._held > limits.LARGE_BODIES_BYTES:
                     raise Busy("Too many large requests are arriving at once.")
             yield body

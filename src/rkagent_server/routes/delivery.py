@@ -1,7 +1,8 @@
 """Carry a ticket's events to the client, and abort the job when the client leaves."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from sse_starlette.sse import EventSourceResponse
@@ -36,17 +37,29 @@ class _Stream(EventSourceResponse):
 
 async def deliver(request: Request, ticket: Ticket, encoder: Encoder, *, stream: bool) -> Response:
     """Answer with the ticket's events. An error is raised as long as no header has gone out."""
+    if not stream:
+        events = await collect(request, ticket)
+        return JSONResponse(encoder.fold(events), headers=_headers(events[0]))
+    with _closed_on_error(ticket):
+        # A request that is not yet known to fit gets a real 400 if it is refused this soon.
+        # Then the headers go out so that the client stays, and a refusal comes as an event.
+        first = await ticket.next(0) or await _unless_gone(request, ticket.next(KEEP_ALIVE))
+        return _Stream(ticket, encoder, _headers(first))
+
+
+async def collect(request: Request, ticket: Ticket) -> list[Event]:
+    """All of a job's events. Raise its error, or ClientDisconnect, which ends the job."""
+    with _closed_on_error(ticket):
+        return await _unless_gone(request, _collect(ticket))
+
+
+@contextmanager
+def _closed_on_error(ticket: Ticket) -> Iterator[None]:
     try:
-        if stream:
-            # A request that is not yet known to fit gets a real 400 if it is refused this soon.
-            # Then the headers go out so that the client stays, and a refusal comes as an event.
-            first = await ticket.next(0) or await _unless_gone(request, ticket.next(KEEP_ALIVE))
-            return _Stream(ticket, encoder, _headers(first))
-        events = await _unless_gone(request, _collect(ticket))
+        yield
     except BaseException:
         ticket.close()
         raise
-    return JSONResponse(encoder.fold(events), headers=_headers(events[0]))
 
 
 def _headers(first: Event | None) -> dict[str, str]:

@@ -13,24 +13,27 @@ from rkagent_server.chat.options import ChatOptions
 from rkagent_server.chat.repeats import RepeatCache
 from rkagent_server.engine.engine import Engine
 from rkagent_server.engine.ticket import Ticket
-from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.loaded import LoadedModel, Resident, job_for, profile_of
 from rkagent_server.models.spec import ModelSpec
-from rkagent_server.routes.body import BodyReader, off_loop, parse_body
+from rkagent_server.routes.body import BodyReader, TooLarge, off_loop, parse_body
 from rkagent_server.routes.delivery import deliver
 from rkagent_server.routes.protocol import Asked, Endpoint
-from rkagent_server.values.conversation import Completion
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Completion, Conversation
 from rkagent_server.values.errors import ApiError, BadRequest
 from rkagent_server.values.events import Accepted, Finish, Usage
 
 CLIENT_LEFT = 499
+_SENT_FOR_A_BYTE = 1.45  # in base64, with line breaks and escaped slashes
 
 
 @dataclass(frozen=True)
 class GenerationRoutes:
-    engine: Engine[ModelSpec, LoadedModel]
+    engine: Engine[ModelSpec, Resident]
     options: ChatOptions
     metrics: Metrics
     repeats: RepeatCache
+    any_model_sees: Callable[[], bool]  # it reads the store
     bodies: BodyReader = field(default_factory=BodyReader)
 
     async def reply(self, endpoint: Endpoint, request: Request) -> Response:
@@ -42,10 +45,13 @@ class GenerationRoutes:
             nonlocal streamed
             data = parse_body(body)
             streamed = data.get("stream") is True
-            return endpoint.read(data)
+            asked = endpoint.read(data)
+            if len(body) - _spent_on_images(asked) > limits.BODY_BYTES:
+                raise TooLarge(limits.BODY_BYTES, "The request body, without its images,")
+            return asked
 
         try:
-            async with self.bodies.read(request) as body:
+            async with self.bodies.read(request, await self._most_bytes(request)) as body:
                 asked = await off_loop(read, body)
                 ticket = await self._submit(asked, may_repeat)
             response = await deliver(request, ticket, asked.encoder, stream=asked.stream)
@@ -56,14 +62,20 @@ class GenerationRoutes:
         self.metrics.requests.labels(endpoint.name, response.status_code).inc()
         return response
 
+    async def _most_bytes(self, request: Request) -> int:
+        stated = int(request.headers.get("content-length", limits.BODY_WITH_IMAGES_BYTES))
+        if stated > limits.BODY_BYTES and await off_loop(self.any_model_sees):
+            return limits.BODY_WITH_IMAGES_BYTES
+        return limits.BODY_BYTES
+
     async def _submit(self, asked: Asked, may_repeat: bool) -> Ticket:
         spec, task = asked.model, asked.task
         if task is None:
             return self._load_or_unload(spec, asked.keep_seconds)
-        ledger, model = Ledger(self.metrics), self.engine.models.get(spec)
+        ledger, model = Ledger(self.metrics), profile_of(self.engine.models.get(spec))
         key = None
         if model is not None:
-            key = await off_loop(self.repeats.key, spec, model.profile, task)
+            key = await off_loop(self.repeats.key, spec, model, task)
         # A wish to keep or unload the model must reach the engine, wherever it can be granted.
         may_repeat &= asked.keep_seconds is None or not self.engine.models.policy.on_demand
         if key and may_repeat and (replay := self.repeats.replay(key)):
@@ -84,10 +96,11 @@ class GenerationRoutes:
                 trim = self.options.trim if task.trims is None else task.trims
                 job = ChatJob(task, replace(self.options, trim=trim), ticket, ledger, remember)
             if model is not None:
-                job.plan(model.profile)
+                job.plan(model)
             return job.run
 
-        self.engine.submit(spec, await off_loop(prepare), ticket, asked.keep_seconds)
+        job = job_for(LoadedModel, await off_loop(prepare))
+        self.engine.submit(spec, job, ticket, asked.keep_seconds)
         return ticket
 
     def _load_or_unload(self, spec: ModelSpec, keep_seconds: float | None) -> Ticket:
@@ -100,7 +113,7 @@ class GenerationRoutes:
             )
         ticket = self.engine.new_ticket()
 
-        def do_nothing(model: LoadedModel | None = None) -> Finish:
+        def do_nothing(model: Resident | None = None) -> Finish:
             ticket.put(Accepted())
             return Finish("stop", Usage())
 
@@ -109,3 +122,8 @@ class GenerationRoutes:
         else:
             self.engine.submit(spec, do_nothing, ticket, keep_seconds)
         return ticket
+
+
+def _spent_on_images(asked: Asked) -> float:
+    messages = asked.task.messages if isinstance(asked.task, Conversation) else ()
+    return _SENT_FOR_A_BYTE * sum(len(image.data) for m in messages for image in m.images)

@@ -8,11 +8,18 @@ from pydantic import TypeAdapter
 from rkagent_server import __version__
 from rkagent_server.routes.encoding import SSE
 from rkagent_server.routes.ollama import replies as ollama
+from rkagent_server.routes.ollama.embeddings import (
+    OllamaEmbed,
+    OllamaEmbedOne,
+    OllamaVector,
+    OllamaVectors,
+)
 from rkagent_server.routes.ollama.encoder import NDJSON
 from rkagent_server.routes.ollama.requests import OllamaChat, OllamaGenerate, OllamaShow
 from rkagent_server.routes.openai import replies
 from rkagent_server.routes.openai.chat_request import ChatRequest
 from rkagent_server.routes.openai.completions import CompletionRequest
+from rkagent_server.routes.openai.embeddings import EmbeddingList, EmbeddingRequest
 from rkagent_server.routes.openai.responses_request import ResponsesRequest
 from rkagent_server.routes.paths import OLLAMA_ROOT, is_ollamas
 from rkagent_server.values.conversation import Json
@@ -22,6 +29,7 @@ _ROUTES: tuple[tuple[str, str, Any, Any], ...] = (
     ("/v1/chat/completions", "Reply to a conversation", ChatRequest, replies.ChatCompletion),
     ("/v1/responses", "Reply to input items", ResponsesRequest, replies.ResponseObject),
     ("/v1/completions", "Go on from a text", CompletionRequest, replies.TextCompletion),
+    ("/v1/embeddings", "A vector for each text", EmbeddingRequest, EmbeddingList),
     ("/v1/models", "List the models", None, replies.ModelList),
     ("/v1/models/{id}", "The model that a name stands for", None, replies.Model),
     ("/", "The same as /healthz", None, replies.Health),
@@ -30,6 +38,8 @@ _ROUTES: tuple[tuple[str, str, Any, Any], ...] = (
     ("/metrics", "Prometheus metrics", None, None),
     ("/api/chat", "Ollama: reply to a conversation", OllamaChat, ollama.OllamaReply),
     ("/api/generate", "Ollama: reply to a prompt", OllamaGenerate, ollama.OllamaReply),
+    ("/api/embed", "Ollama: a vector for each text", OllamaEmbed, OllamaVectors),
+    ("/api/embeddings", "Ollama: a vector for one text", OllamaEmbedOne, OllamaVector),
     ("/api/tags", "Ollama: list the models", None, ollama.OllamaTags),
     ("/api/show", "Ollama: describe a model", OllamaShow, ollama.OllamaDescription),
     ("/api/ps", "Ollama: list the models in memory", None, ollama.OllamaProcesses),

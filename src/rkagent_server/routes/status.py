@@ -12,7 +12,7 @@ from rkagent_server import __version__
 from rkagent_server.chat.metrics import Metrics
 from rkagent_server.engine.engine import Engine
 from rkagent_server.models.catalog import Catalog
-from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.loaded import Resident, profile_of
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.ollama.replies import GREETING
 from rkagent_server.routes.openai.errors import error_reply, error_response
@@ -23,7 +23,7 @@ from rkagent_server.values.text import well_formed
 
 @dataclass(frozen=True)
 class StatusRoutes:
-    engine: Engine[ModelSpec, LoadedModel]
+    engine: Engine[ModelSpec, Resident]
     catalog: Catalog
     figures: Metrics
     started: int = field(default_factory=lambda: int(time.time()))
@@ -51,9 +51,9 @@ class StatusRoutes:
         return JSONResponse(listing)
 
     async def model(self, request: Request) -> Response:
-        """The model that a chat request with this name would get."""
+        """The model that this name stands for."""
         try:
-            spec = await asyncio.to_thread(self.catalog.find, request.path_params["id"])
+            spec = await asyncio.to_thread(self.catalog.find_any, request.path_params["id"])
         except Refusal as unknown:
             return error_response(unknown)
         return JSONResponse(self._model(spec.name))
@@ -68,10 +68,10 @@ class StatusRoutes:
         """The daemon's state, and that of the model which a request with no name gets."""
         engine, spec = self.engine, self.catalog.default
         with suppress(Refusal):  # the store is empty
-            spec = spec or await asyncio.to_thread(self.catalog.find, "")
+            spec = spec or await asyncio.to_thread(self.catalog.find_any, "")
         status, error = engine.models.state()
         loaded = engine.models.get(spec) if spec else None
-        model = loaded.profile if loaded else None
+        model = profile_of(loaded)
         return {
             "status": status,
             "ready": status == "ready",
@@ -82,12 +82,12 @@ class StatusRoutes:
             "backend": spec.backend if spec else "rkllm",
             "error": None if error is None else well_formed(error),
             "version": __version__,
-            "runtime": model.info.runtime if model else None,
-            "context": model.info.context if model else None,
+            "runtime": loaded.info.runtime if loaded else None,
+            "context": loaded.info.context if loaded else None,
             "template": well_formed(model.format.description) if model else None,
             "steering": model.can_splice if model else None,
             "per_request_sampling": model.info.per_request_sampling if model else None,
-            "npu_error": loaded.runner.backend.fault if loaded else None,
-            "warnings": list(model.info.warnings) if model else [],
+            "npu_error": loaded.backend.fault if loaded else None,
+            "warnings": list(loaded.info.warnings) if loaded else [],
             "loaded": [slot.spec.name for slot in engine.models.loaded()],
         }

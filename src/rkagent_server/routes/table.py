@@ -16,12 +16,21 @@ from rkagent_server.routes import openapi
 from rkagent_server.routes.access import Access, RefuseForeignPages, RequireKey
 from rkagent_server.routes.body import off_loop
 from rkagent_server.routes.delivery import SHORTENED_HEADER, TRIMMED_HEADER
+from rkagent_server.routes.embedding import EmbeddingRoutes
 from rkagent_server.routes.generation import GenerationRoutes
+from rkagent_server.routes.ollama.embeddings import OllamaEmbed, OllamaEmbedOne
 from rkagent_server.routes.ollama.models import OllamaModels
+from rkagent_server.routes.openai.embeddings import EmbeddingRequest
 from rkagent_server.routes.paths import plain_path, refusal_at
 from rkagent_server.routes.protocol import Endpoint
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.values.errors import ApiError, Refusal
+
+_FOR_VECTORS = (
+    ("/embeddings", "embeddings", EmbeddingRequest),
+    ("/api/embed", "ollama_embed", OllamaEmbed),
+    ("/api/embeddings", "ollama_embeddings", OllamaEmbedOne),
+)
 
 
 class _PlainPaths:
@@ -69,9 +78,14 @@ def build_app(
         )
     if access.key is not None:
         middleware.append(Middleware(RequireKey, access.key, refusal_at))
+    vectors = EmbeddingRoutes(status.engine, status.catalog, generation.metrics, generation.bodies)
     app = Starlette(
         routes=[
             *(Route(e.path, partial(generation.reply, e), methods=["POST"]) for e in endpoints),
+            *(
+                Route(path, partial(vectors.answer, name, kind), methods=["POST"])
+                for path, name, kind in _FOR_VECTORS
+            ),
             Route("/", status.root),
             Route("/healthz", status.health),
             Route("/readyz", status.ready),

@@ -102,15 +102,17 @@ Content = (
 def text_of(content: Content, param: str) -> str:
     if isinstance(content, str):
         return content
-    texts = []
-    for index, part in enumerate(content):
-        if isinstance(part, str):
-            texts.append(part)
-        elif part.type in _TEXT_PARTS:
-            texts.append(part.text or part.refusal)
-        elif part.type not in _THOUGHT_PARTS:
-            raise unsupported(f"{param}[{index}]", f"it is {part.type[:40]}, and only text is read")
-    return "\n".join(texts)
+    parts = (texts_in(part, f"{param}[{index}]") for index, part in enumerate(content))
+    return "\n".join(text for texts in parts for text in texts)
+
+
+def texts_in(part: Part | str, param: str) -> list[str]:
+    """A part's text, or none if it is a thought."""
+    if isinstance(part, str):
+        return [part]
+    if part.type not in (*_TEXT_PARTS, *_THOUGHT_PARTS):
+        raise unsupported(param, f"it is {part.type[:40]}, and only text and images are read")
+    return [part.text or part.refusal] if part.type in _TEXT_PARTS else []
 
 
 class Function(Wire):

@@ -87,6 +87,15 @@ class Completion:
 
 
 @dataclass(frozen=True)
+class Texts:
+    """A request for a vector of each text."""
+
+    texts: tuple[str, ...]
+    cut: bool = False  # a text that is too long loses its end, and is no error
+    dimensions: int | None = None
+
+
+@dataclass(frozen=True)
 class RuntimeTurn:
     """What the NPU runtime needs when it applies its own chat template."""
 

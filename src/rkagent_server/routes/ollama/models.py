@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from rkagent_server.engine.engine import Engine
 from rkagent_server.models.catalog import Catalog
-from rkagent_server.models.loaded import LoadedModel
+from rkagent_server.models.loaded import Resident, profile_of, sees
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.prompt.builtin import family_of
 from rkagent_server.routes.body import BodyReader, off_loop, parse_body
@@ -31,7 +31,6 @@ from rkagent_server.values.model_names import parameter_count_in, quantisation_i
 # Clients compare this with Ollama's releases, to tell what they may send. This one brought `think`.
 API_VERSION = "0.9.0"
 _READ_ONLY = "The daemon connects to nothing, and never changes its models."
-_NO_EMBEDDINGS = "This daemon gives no embeddings."
 _NOT_OFFERED = {
     "pull": f"{_READ_ONLY} Run `rkagent pull OWNER/REPO` on its machine.",
     "delete": f"{_READ_ONLY} Run `rkagent rm NAME` on its machine.",
@@ -39,14 +38,12 @@ _NOT_OFFERED = {
     "create": f"{_READ_ONLY} Put the model's file in its store.",
     "blobs/{digest}": f"{_READ_ONLY} Put the model's file in its store.",
     "push": _READ_ONLY,
-    "embed": _NO_EMBEDDINGS,
-    "embeddings": _NO_EMBEDDINGS,
 }
 
 
 @dataclass(frozen=True)
 class OllamaModels:
-    engine: Engine[ModelSpec, LoadedModel]
+    engine: Engine[ModelSpec, Resident]
     catalog: Catalog
     bodies: BodyReader
 
@@ -94,19 +91,16 @@ class OllamaModels:
                     "size": slot.memory,
                     "size_vram": slot.memory if slot.spec.backend == "rkllm" else 0,
                     "expires_at": timestamp(time.time() + min(left, FOREVER)),
-                    "context_length": model.profile.info.context,
+                    "context_length": model.info.context,
                 }
             )
         return {"models": running}
 
     def _describe(self, body: bytearray) -> replies.OllamaDescription:
-        from rkagent_server.prompt.thinking import can_think  # late, since it brings Jinja
-
         asked = OllamaShow.read(parse_body(body))
-        spec = self.catalog.find(asked.model or asked.name)
+        spec = self.catalog.find_any(asked.model or asked.name)
         listed, loaded = _listed(spec.name, spec), self.engine.models.get(spec)
-        context = loaded.profile.info.context if loaded else spec.context
-        thinks = can_think(spec.path, spec.template, loaded.profile.format if loaded else None)
+        context = loaded.info.context if loaded else spec.context
         architecture = listed["details"]["family"]
         return {
             "modelfile": "",
@@ -118,10 +112,24 @@ class OllamaModels:
                 "general.basename": spec.name,
                 f"{architecture}.context_length": context,
             },
-            # A model whose template knows no tools is taught them by the daemon.
-            "capabilities": ["completion", "tools", *(["thinking"] if thinks else [])],
+            "capabilities": _capabilities(spec, loaded),
             "modified_at": listed["modified_at"],
         }
+
+
+def _capabilities(spec: ModelSpec, loaded: Resident | None) -> list[str]:
+    from rkagent_server.prompt.thinking import can_think  # late, since it brings Jinja
+
+    if spec.embeds:
+        return ["embedding"]
+    model = profile_of(loaded)
+    has = {
+        "completion": True,
+        "tools": True,  # a model whose template knows none is taught them by the daemon
+        "thinking": can_think(spec.path, spec.template, model.format if model else None),
+        "vision": sees(spec, loaded),
+    }
+    return [name for name, present in has.items() if present]
 
 
 async def _greet(request: Request) -> Response:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from rkagent_server.routes import wire
+from rkagent_server.routes.images import Content, Encoded, read_message, with_images
 from rkagent_server.routes.wire import Defaults, Wire, unsupported
 from rkagent_server.values import limits
 from rkagent_server.values.conversation import (
@@ -19,7 +20,6 @@ from rkagent_server.values.conversation import (
 )
 from rkagent_server.values.errors import BadRequest
 
-_ONLY_TEXT = "only text is read"
 AnyCaseRole = Annotated[Role, BeforeValidator(lambda r: r.lower() if isinstance(r, str) else r)]
 
 
@@ -70,20 +70,19 @@ class OllamaGeneration(Wire):
 
 class OllamaMessage(Wire):
     role: AnyCaseRole
-    content: wire.Content = ""
-    images: list[Any] = Field(default_factory=list)
+    content: Content = ""
+    images: Encoded = Field(default_factory=list)
     tool_calls: wire.PastCalls = Field(default_factory=list)
     tool_name: str = ""
     tool_call_id: str = ""
 
     def message(self, index: int) -> Message:
-        if self.images:
-            raise unsupported(f"messages[{index}].images", _ONLY_TEXT)
-        text = wire.text_of(self.content, f"messages[{index}].content")
+        message = read_message(self.role, self.content, f"messages[{index}].content")
+        message = with_images(message, self.images, f"messages[{index}].images")
         if self.role == "tool":
-            return Message("tool", text, call_id=self.tool_call_id, name=self.tool_name)
+            return replace(message, call_id=self.tool_call_id, name=self.tool_name)
         calls = tuple(past.function.call(past.id) for past in self.tool_calls)
-        return Message(self.role, text, calls if self.role == "assistant" else ())
+        return replace(message, calls=calls if self.role == "assistant" else ())
 
 
 class OllamaChat(OllamaGeneration):
@@ -129,18 +128,19 @@ class OllamaGenerate(OllamaGeneration):
     suffix: str = ""
     template: str = ""
     context: list[Any] = Field(default_factory=list)
-    images: list[Any] = Field(default_factory=list)
+    images: Encoded = Field(default_factory=list)
 
     def task(self, defaults: Defaults, context: int) -> Conversation | Completion | None:
         """None if the request only loads or unloads the model."""
         self._refuse_unsupported()
-        if not self.prompt:
+        if not (self.prompt or self.images):
             return None
         if self.raw:
             sampling = self._sampling(defaults, context)
             return wire.completion(self.prompt, sampling, self.options.stop)
         system = [Message("system", self.system)] if self.system else []
-        return self._conversation([*system, Message("user", self.prompt)], defaults, context)
+        question = with_images(Message("user", self.prompt), self.images, "images")
+        return self._conversation([*system, question], defaults, context)
 
     def _refuse_unsupported(self) -> None:
         if self.suffix:
@@ -149,8 +149,8 @@ class OllamaGenerate(OllamaGeneration):
             raise unsupported("template", "apply it yourself, and send the prompt with raw")
         if self.context:
             raise unsupported("context", "send the earlier turns to /api/chat")
-        if self.images:
-            raise unsupported("images", _ONLY_TEXT)
+        if self.raw and self.images:
+            raise unsupported("images", "a raw prompt has no place for one")
         if self.raw and (self.system or self.format != ""):
             raise BadRequest("raw sends the prompt as it is, so it takes no system or format.")
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from rkagent_server.routes import wire
+from rkagent_server.routes import images, wire
 from rkagent_server.routes.openai.parameters import Choices, Generation, StreamOptions
 from rkagent_server.routes.wire import Wire, unsupported
 from rkagent_server.values import limits
@@ -25,7 +25,7 @@ _ROLES: dict[str, Role] = {
 
 class ChatMessage(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: wire.Content = ""
+    content: images.Content = ""
     name: str = ""
     tool_call_id: str = ""
     tool_calls: wire.PastCalls = Field(default_factory=list)
@@ -42,12 +42,12 @@ class ChatMessage(Wire):
         return data
 
     def message(self, index: int) -> Message:
-        role, text = _ROLES[self.role], wire.text_of(self.content, f"messages[{index}].content")
-        if role == "tool":
-            return Message(role, text, call_id=self.tool_call_id, name=self.name)
+        message = images.read_message(_ROLES[self.role], self.content, f"messages[{index}].content")
+        if message.role == "tool":
+            return replace(message, call_id=self.tool_call_id, name=self.name)
         calls = [past.function.call(past.id) for past in self.tool_calls]
         calls += [self.function_call.call("")] if self.function_call else []
-        return Message(role, text, tuple(calls) if role == "assistant" else ())
+        return replace(message, calls=tuple(calls) if message.role == "assistant" else ())
 
 
 def _is_parts(content: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rkagent_server.routes import wire
+from rkagent_server.routes import images, wire
 from rkagent_server.routes.encoding import json_bytes
 from rkagent_server.routes.openai.responses_store import ResponseStore
 from rkagent_server.routes.openai.responses_tools import (
@@ -36,7 +36,7 @@ class InputItem(wire.PastCall):
     type: str = "message"
     id: str = ""
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: wire.Content = ""
+    content: images.Content = ""
     call_id: str = ""
     namespace: str = ""
     input: str = Field("", description="Of a custom_tool_call")
@@ -47,6 +47,11 @@ class InputItem(wire.PastCall):
     @property
     def is_reference(self) -> bool:
         return self.type == "item_reference" or self.model_fields_set == {"id"}
+
+    @property
+    def image_bytes(self) -> int:
+        parts = [] if isinstance(self.content, str) else self.content
+        return sum(len(part.url) for part in parts if not isinstance(part, str))
 
     def past_call(self) -> ToolCall:
         if self.type == "local_shell_call":
@@ -79,16 +84,20 @@ class History:
     def gather(cls, previous_id: str, sent: Sequence[InputItem], store: ResponseStore) -> "History":
         items: list[tuple[str, InputItem]] = []
         encoded: list[bytes] = []
-        size = 0
+        size = of_images = 0
         for param, item in _filled_in(previous_id, sent, store):
             items.append((param, item))
             encoded.append(json_bytes(item.model_dump(exclude_defaults=True)))
-            size += len(encoded[-1])
+            size, of_images = size + len(encoded[-1]), of_images + item.image_bytes
             # Checked on the way, since a small request can refer to a large item many times.
-            if size > limits.HISTORY_BYTES or len(items) > limits.MESSAGES:
+            too_large = (
+                size - of_images > limits.HISTORY_BYTES or size > limits.BODY_WITH_IMAGES_BYTES
+            )
+            if too_large or len(items) > limits.MESSAGES:
                 raise BadRequest(
                     f"With its stored items, the conversation has more than {limits.MESSAGES} "
-                    f"items or {limits.HISTORY_BYTES // 2**20} MiB. Send only its end in input.",
+                    f"items or {limits.HISTORY_BYTES // 2**20} MiB, or with images "
+                    f"{limits.BODY_WITH_IMAGES_BYTES // 2**20} MiB. Send only its end in input.",
                     param="input",
                 )
         return cls(items, b"[%s]" % b",".join(encoded))
@@ -119,8 +128,8 @@ def _message(item: InputItem, param: str) -> Message:
     role = "user" if item.type == "agent_message" else item.role  # another agent speaks as a user
     if role is None:
         raise BadRequest(f"{param}.role is required.", param=f"{param}.role")
-    text = wire.text_of(item.content, f"{param}.content")
-    return Message("system" if role == "developer" else role, text)
+    role = "system" if role == "developer" else role
+    return images.read_message(role, item.content, f"{param}.content")
 
 
 def _filled_in(

@@ -1,0 +1,86 @@
+"""Images in a request. They come as base64 or not at all: nothing is fetched, or opened."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from rkagent_server.routes import wire
+from rkagent_server.values import limits
+from rkagent_server.values.conversation import Message, Role
+from rkagent_server.values.errors import BadRequest
+from rkagent_server.values.images import Image
+
+_IMAGE_PARTS = ("image_url", "input_image")
+_DATA_URL = re.compile(r"\s*data:[^,]{0,100};base64,", re.IGNORECASE)
+_NOT_FETCHED = (
+    "The daemon fetches no address and opens no path. "
+    "Send the file itself, as data:image/jpeg;base64,…"
+)
+
+Encoded = Annotated[list[str], Field(max_length=limits.IMAGES, fail_fast=True)]
+
+
+class ImageUrl(wire.Wire):
+    url: str = Field("", description="A data URL of a JPEG, PNG or WebP file")
+
+
+class ShownPart(wire.Part):
+    image_url: ImageUrl | str = ""
+
+    @property
+    def url(self) -> str:
+        return self.image_url if isinstance(self.image_url, str) else self.image_url.url
+
+
+Content = (
+    str
+    | Annotated[list[ShownPart | str], Field(max_length=limits.PARTS_IN_A_MESSAGE, fail_fast=True)]
+)
+
+
+def read_message(role: Role, content: Content, param: str) -> Message:
+    """A message's text, and its images with their places in that text."""
+    if isinstance(content, str):
+        return Message(role, content)
+    texts: list[str] = []
+    images: list[Image] = []
+    for index, part in enumerate(content):
+        place = f"{param}[{index}]"
+        if isinstance(part, str) or part.type not in _IMAGE_PARTS:
+            texts += wire.texts_in(part, place)
+        elif not _DATA_URL.match(part.url):
+            raise wire.unsupported(place, f"it holds no data URL. {_NOT_FETCHED}")
+        else:
+            at = max(0, sum(map(len, texts)) + len(texts) - 1)
+            images.append(replace(_read_image(role, part.url, place), at=at))
+    return Message(role, "\n".join(texts), images=tuple(images))
+
+
+def with_images(message: Message, encoded: Sequence[str], param: str) -> Message:
+    """A message with these images before its text, which is where Ollama puts them."""
+    images = [
+        _read_image(message.role, text, f"{param}[{index}]") for index, text in enumerate(encoded)
+    ]
+    return replace(message, images=(*images, *message.images))
+
+
+def _read_image(role: Role, text: str, param: str) -> Image:
+    if role != "user":
+        raise wire.unsupported(param, "only a user's message may hold an image")
+    # Android's encoder, and the base64 command, break it into lines.
+    digits = "".join(text[match.end() if (match := _DATA_URL.match(text)) else 0 :].split())
+    digits = digits.rstrip("=")
+    if len(digits) * 3 // 4 > limits.IMAGE_BYTES:
+        message = f"{param} is larger than {limits.IMAGE_BYTES // 2**20} MiB. Scale it down."
+        raise BadRequest(message, param=param, code="invalid_image")
+    try:
+        data = base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+    except ValueError:
+        message = f"{param} is not base64. {_NOT_FETCHED}."
+        raise BadRequest(message, param=param, code="invalid_image") from None
+    return Image(hashlib.sha256(data).hexdigest(), data, param=param)

@@ -1,0 +1,200 @@
+"""Images on the simulated runtime and encoder, through real daemons."""
+
+import base64
+import os
+import shutil
+import sys
+
+import pytest
+from PIL import Image
+
+from rkagent_server.values import limits
+from tests.support.daemon import DEVICE_TOOLS, Daemon, stream_events, tagged, user
+from tests.support.encoder import (
+    BLUE,
+    GREEN,
+    HEIGHT,
+    RED,
+    TOKENS,
+    WIDTH,
+    SeeingSimulator,
+    data_url,
+    saved,
+    showing,
+)
+
+ASK = "What colour is it?"
+ANSWER = {"role": "assistant", "content": "So it is."}
+
+
+@pytest.fixture(scope="module")
+def seeing_daemon(tmp_path_factory):
+    running = {}
+
+    def get(abi):
+        if abi not in running:
+            sim = SeeingSimulator(tmp_path_factory.mktemp("seeing"), abi)
+            running[abi] = Daemon(sim, "--cache-chats").__enter__()
+        running[abi].sim.configure(names_colour=True, encoder_fails=None)
+        running[abi].sim.forget()
+        return running[abi]
+
+    yield get
+    for daemon in running.values():
+        daemon.__exit__()
+
+
+@pytest.fixture
+def daemon(seeing_daemon):
+    return seeing_daemon("1.3")
+
+
+@pytest.fixture(params=["1.2", "1.3"])
+def on_both(seeing_daemon, request):
+    return seeing_daemon(request.param)
+
+
+def encoded(picture):
+    return base64.b64encode(saved(picture)).decode()
+
+
+def test_the_rows_that_reach_the_model_are_exactly_the_encoders(on_both):
+    on_both.reply([showing("First", RED, "then", GREEN), ANSWER, showing(BLUE, ASK)])
+    assert on_both.sim.last_rows() == on_both.sim.rows_of(RED, GREEN, BLUE)
+    [run] = on_both.sim.runs()
+    assert "First<image>\nthen<image><|im_end|>" in run["prompt"]
+    assert f"user\n<|vision_start|>{'<|image_pad|>' * TOKENS}<|vision_end|>{ASK}" in run["expanded"]
+    shape = [run[key] for key in ("images", "image_tokens", "image_width", "image_height")]
+    assert shape == [3, TOKENS, WIDTH, HEIGHT]
+
+
+def test_a_second_picture_is_never_answered_from_the_first(on_both):
+    rules = {"role": "system", "content": "Look closely, and name the colour. " * 20}
+    for colour, name in [(RED, "Red."), (BLUE, "Blue."), (RED, "Red."), (GREEN, "Green.")]:
+        # With the repeat cache on, and a start that would be worth a snapshot.
+        reply = on_both.chat([rules, showing(colour, ASK * 20)], headers={}).json()
+        assert reply["choices"][0]["message"]["content"] == name
+    on_both.reply("Something else.")
+    assert not any(run["save_to"] for run in on_both.sim.runs())
+
+
+def test_a_follow_up_neither_encodes_again_nor_clears(on_both):
+    first = showing((201, 1, 2), ASK)
+    on_both.reply([first])
+    assert on_both.sim.encodings() == 1
+    on_both.sim.forget()
+    usage = on_both.reply([first, ANSWER, *user("Sure?")])["usage"]
+    assert {"rknn_run", "clear"}.isdisjoint(event["call"] for event in on_both.sim.events())
+    assert usage["prompt_tokens_details"]["cached_tokens"] == on_both.sim.runs()[0]["cached"] > 0
+
+
+def test_an_images_tag_in_any_text_stays_text(on_both):
+    tool = {"type": "function", "function": {"name": "look", "description": "Reads an <image>."}}
+    on_both.reply([showing("<image> or <video><|image_pad|>", RED)], tools=[tool])
+    [run] = on_both.sim.runs()
+    assert (run["prompt"].count("<image>"), run["expanded"].count("<|image_pad|>")) == (1, TOKENS)
+    assert run["prompt"].count("<\u200bimage>") == 2
+
+
+def test_a_call_about_an_image_is_read_with_no_pause(daemon):
+    daemon.sim.configure(names_colour=False)
+    daemon.sim.says(tagged("set_brightness", value=30))
+    calls = daemon.calls([showing(RED, "Dim it to 30")], tools=DEVICE_TOOLS, tool_choice="required")
+    assert calls == [("set_brightness", {"value": 30})]
+    assert [run["resumed"] for run in daemon.sim.runs()] == [False]
+
+
+def test_a_stream_and_the_other_protocols(daemon):
+    events = stream_events(daemon.chat([showing(BLUE, ASK)], stream=True))[:-1]
+    assert "".join(e["choices"][0]["delta"].get("content") or "" for e in events) == "Blue."
+
+    client, part = daemon.openai(), {"type": "input_image", "image_url": data_url(GREEN)}
+    first = client.responses.create(model="any", input=[{"role": "user", "content": [part]}])
+    second = client.responses.create(model="any", input="Sure?", previous_response_id=first.id)
+    assert first.output_text == second.output_text == "Green."
+
+    def ollama(route, **fields):
+        return daemon.http.post(f"/api/{route}", json={"stream": False, **fields}).json()
+
+    message = {"role": "user", "content": ASK, "images": [encoded(BLUE), encoded(RED)]}
+    assert ollama("chat", messages=[message])["message"]["content"] == "Red."
+    in_lines = base64.encodebytes(saved(BLUE)).decode()
+    assert ollama("generate", prompt=ASK, images=[in_lines])["response"] == "Blue."
+    assert "vision" in ollama("show")["capabilities"]
+
+
+def test_a_photograph_may_be_larger_than_a_body_of_text(daemon):
+    large = saved(Image.frombytes("RGB", (1200, 1200), os.urandom(1200 * 1200 * 3)))
+    assert len(large) > limits.HISTORY_BYTES
+    part = {"type": "input_image", "image_url": data_url(large)}
+    response = daemon.http.post("/responses", json={"input": [{"role": "user", "content": [part]}]})
+    assert response.status_code == 200
+    assert daemon.chat([showing(RED, "x" * (limits.BODY_BYTES + 1000))]).status_code == 413
+
+
+def linked(url):
+    return {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        (lambda: linked("data:image/png;base64,@@@@"), "content[0] is not base64"),
+        (lambda: showing(saved(RED, "GIF")), "not a JPEG, PNG or WebP"),
+        (lambda: showing(saved(RED)[:60]), "damaged or cut short"),
+        (lambda: showing(bytes(limits.IMAGE_BYTES + 3)), "larger than 8 MiB"),
+        (lambda: showing(*[RED] * 17), "17 images, and the most is 16"),
+        (lambda: {**showing(RED), "role": "system"}, "only a user's message"),
+    ],
+)
+def test_a_bad_image_is_explained_and_costs_no_run(daemon, message, words):
+    response = daemon.chat([message(), *user(ASK)])
+    assert response.status_code == 400
+    assert words in response.json()["error"]["message"]
+    assert daemon.sim.events() == []
+
+
+def test_no_address_is_fetched_and_no_path_is_opened(daemon, tmp_path):
+    path = tmp_path / "red.png"
+    path.write_bytes(saved(RED))
+    for name in (f"{daemon.url}/red.png", path.as_uri(), str(path)):
+        assert "fetches no address" in daemon.chat([linked(name)]).json()["error"]["message"]
+        assert daemon.http.post("/api/generate", json={"images": [name]}).status_code == 400
+    assert daemon.sim.events() == []
+
+
+def test_an_encoder_that_fails_costs_one_request(daemon):
+    daemon.sim.configure(encoder_fails="run")
+    assert daemon.chat([showing((3, 4, 202))]).status_code == 502
+    daemon.sim.configure(encoder_fails=None)
+    assert daemon.message([showing((3, 4, 202))])["content"] == "Blue."
+
+
+def test_a_model_that_cannot_see_refuses(served):
+    response = served.chat([showing(RED, ASK)])
+    assert response.status_code == 400
+    assert "cannot see images" in response.json()["error"]["message"]
+    assert served.sim.runs() == []
+
+
+def test_in_a_child_with_the_runtimes_template_images_count_against_the_context(tmp_path):
+    flags = "--isolate", "--template", "runtime", "--context", "128"
+    with Daemon(SeeingSimulator(tmp_path, "1.2"), *flags) as daemon:
+        assert daemon.message([showing(BLUE, ASK)])["content"] == "Blue."
+        assert (
+            daemon.chat([showing(*[RED] * 16)]).json()["error"]["code"] == "context_length_exceeded"
+        )
+
+
+WITHOUT_PILLOW = "import sys; sys.modules['PIL'] = None; import rkagent_server.__main__"
+
+
+@pytest.mark.parametrize("lack", ["librknnrt.so is missing", "need runtime 1.2.1", "[vision]"])
+def test_without_what_images_need_text_still_works(tmp_path, lack):
+    sim = SeeingSimulator(tmp_path, "1.2.0" if "runtime" in lack else "1.3")
+    if "librknnrt" in lack:
+        sim.library = shutil.copy(sim.library, tmp_path)
+    command = [sys.executable, "-c", WITHOUT_PILLOW] if "vision" in lack else None
+    with Daemon(sim, command=command) as daemon:
+        assert daemon.message()["content"] == "OK."
+        assert lack in daemon.chat([showing(RED)]).json()["error"]["message"]
