@@ -43,13 +43,15 @@ def tool_definition(entry: Entry) -> Json:
 def hint(parts: Sequence[Part]) -> str:
     """The host's reading, for a line above the user's words. It spares most second tries."""
     calls = [call_label(part.wanted.name, part.wanted.arguments) for part in parts if part.wanted]
+    calls += dict.fromkeys(part.checked_tool.name for part in parts if part.checked_tool)
     return f"(This may call for {' and '.join(calls)}.)\n" if calls else ""
 
 
 def restated(part: Part, registry: Mapping[str, Entry]) -> str:
     """A part of a request by itself. A wish is put in the words of its tool's description."""
     if part.wanted is None:
-        return part.clause.text
+        lead = f"{part.checked_tool.description.rstrip('.')}: " if part.checked_tool else ""
+        return lead + part.clause.text
     values = (f"{k} {json.dumps(v, ensure_ascii=False)}" for k, v in part.wanted.arguments.items())
     return ", ".join((registry[part.wanted.name].description, *values))
 

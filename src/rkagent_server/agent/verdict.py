@@ -43,7 +43,7 @@ class Evidence:
             return "limit", "length", f"The answer was cut at {cut_at} tokens."
         if dropped_calls:
             return "done", "calls_ignored", "The model's further calls were not run."
-        if actions and any(part.wish for part in self.plan.owed):
+        if actions and any(part.wish or part.checked_tool for part in self.plan.owed):
             return "failed", "incomplete", "A part of the request was not carried out."
         if (self.plan.tools or host_spoke) and not actions:
             return "done", "no_action", "No tool ran: nothing was read or changed."

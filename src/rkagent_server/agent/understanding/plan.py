@@ -24,6 +24,12 @@ class Part:
     is_served: bool = False  # a call for it was started, or put to the user
 
     @property
+    def checked_tool(self) -> Entry | None:
+        """The one tool of the user's that it asks for, if that is held to their words."""
+        is_one = self.is_owed and len(self.named) == 1 and self.named[0].said is not None
+        return self.named[0] if is_one else None
+
+    @property
     def is_out_of_range(self) -> bool:
         if not (self.wish and self.wanted and self.wish.act == "set"):
             return False
