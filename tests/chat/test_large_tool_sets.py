@@ -7,11 +7,13 @@ import pytest
 
 from rkagent_server.calls.parser import CallParser
 from rkagent_server.calls.toolset import Draft, Toolset
+from rkagent_server.prompt.recent import Recent
 from rkagent_server.prompt.selection import select_format
 from rkagent_server.prompt.shortening import Form, in_form
 from rkagent_server.values.conversation import Message, Tool
 from tests.support.daemon import DEVICE_TOOLS, tagged, user
 from tests.support.large_tools import HOUSE, home_tools
+from tests.support.simulator import Simulator
 
 HEADER = "X-Shortened-Tools"
 SYSTEM = [{"role": "system", "content": HOUSE}]
@@ -139,3 +141,35 @@ def test_home_assistants_request_fits_and_is_quick_when_warm(served_on_both, out
     daemon.sim.forget()
     assert daemon.calls(**request) == [("intent__HassTurnOn", arguments)]
     assert daemon.sim.modelled_seconds() <= 4.0
+
+
+def test_work_is_kept_for_a_few_small_sets_or_one_huge_one():
+    def kept_of(count, characters):
+        recent, made = Recent(), []
+        tools = [Tool("t", "x" * characters, {})]
+        for key in [*range(count), *reversed(range(count))]:
+            recent.get(key, lambda: made.append(1), tools)
+        return 2 * count - len(made)
+
+    assert (kept_of(20, 16_000), kept_of(20, 250_000), kept_of(2, 10**6)) == (8, 1, 0)
+
+
+def test_a_known_prefix_is_not_tokenized_again_and_the_ids_are_those_of_the_whole(tmp_path):
+    sim = Simulator(tmp_path)
+    sim.write_tokenizer("", bos="<bos>")
+    chat_format = select_format(sim.model, input_kind="tokens").format
+    encode, read = chat_format.tokenizer.encode, []
+    chat_format.tokenizer.encode = lambda text: read.append(len(text)) or encode(text)
+    for sentence in ("hello", " 你好 <|im_end|>"):
+        read.clear()
+        tools = [Tool(**tool["function"]) for tool in home_tools()]
+        prompt = chat_format.render([Message("user", sentence)], tools, False).prompt
+        assert list(prompt.ids) == encode(prompt.text)
+    assert sum(read) < 100
+
+
+def test_tools_that_differ_only_in_what_python_calls_equal_are_told_apart(served):
+    for default in (1, True):
+        parameters = {"properties": {"on": {"default": default}}}
+        served.reply(tools=[{"function": {"name": "f", "parameters": parameters}}])
+        assert json.dumps({"default": default}) in last_prompt(served)["prompt"]

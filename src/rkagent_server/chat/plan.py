@@ -68,6 +68,7 @@ class Plan:
         tools, self.tools = _checked.get(
             (conversation.tools, allowed, *options.aliases.items()),
             lambda: _check(conversation, allowed, options),
+            conversation.tools,
         )
         conversation = replace(tidy_schemas(replace(conversation, tools=())), tools=tools)
         self.conversation, self.model, self.options = conversation, model, options

@@ -25,7 +25,8 @@ class ToolRoom:
         `scale` is below 1 where the runtime has counted more tokens than were estimated.
         """
         key = (self._model.loaded_at, self._system, self._tools, self._needed, scale)
-        return _chosen.get(key, lambda: self._choose(self._model.info.context * scale))
+        context = self._model.info.context * scale
+        return _chosen.get(key, lambda: self._choose(context), self._tools, self._system)
 
     def shorter(self, shown: Shown) -> Iterator[Shown]:
         """The forms for a conversation that has outgrown `shown`. No tool goes for its sake."""

@@ -77,7 +77,7 @@ class RawFormat:
         for can in (self._can, in_words, replace(in_words, tools=None)):
             key = (can.past_calls, can.tools, *asked, date.today())  # a template may show the date
             try:
-                head = self._heads.get(key, partial(self._head, can, *asked))
+                head = self._heads.get(key, partial(self._head, can, *asked), tools, system)
                 return self._finish(head, rest, thinking, begun, start)
             except TemplateRefused as error:
                 refusal = error

@@ -23,6 +23,10 @@ class Tool:
     def _spelling(self) -> tuple[str, str, str]:
         return self.name, self.description, json.dumps(self.parameters)
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._spelling))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tool) and self._spelling == other._spelling
 
