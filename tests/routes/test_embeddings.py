@@ -7,7 +7,7 @@ import threading
 import httpx
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, wait_until
 from tests.support.simulator import Simulator
 from tests.support.store import SMALL, add_model, store_daemon
 
@@ -195,3 +195,19 @@ def test_a_store_tells_its_embedding_models_from_those_for_chat(tmp_path):
         assert embed(daemon, "a", model="other").status_code == 404
         for wrong in (embed(daemon, "a", model=SMALL), daemon.chat(model="A-Qwen3-Embedding")):
             assert wrong.json()["error"]["code"] == "wrong_kind_of_model"
+        unload = {"model": "A-Qwen3-Embedding", "keep_alive": 0, "stream": False}
+        assert daemon.http.post("/api/generate", json=unload).json()["done_reason"] == "unload"
+        wait_until(lambda: "A-Qwen3-Embedding" not in daemon.health()["loaded"])
+
+
+@pytest.mark.slow
+def test_langchain_through_either_protocol(daemon):
+    from langchain_ollama import OllamaEmbeddings
+    from langchain_openai import OpenAIEmbeddings
+
+    as_text = {"check_embedding_ctx_length": False}
+    for client in (
+        OpenAIEmbeddings(base_url=f"{daemon.url}/v1", api_key="none", **as_text),
+        OllamaEmbeddings(base_url=daemon.url, model="any"),
+    ):
+        assert client.embed_documents(["a", "bc"]) == [expected("a"), expected("bc")]

@@ -90,10 +90,11 @@ def test_a_follow_up_neither_encodes_again_nor_clears(on_both):
 
 def test_an_images_tag_in_any_text_stays_text(on_both):
     tool = {"type": "function", "function": {"name": "look", "description": "Reads an <image>."}}
-    on_both.reply([showing("<image> or <video><|image_pad|>", RED)], tools=[tool])
+    on_both.reply([showing("<image> or <video><|image_pad|><IMG_CONTEXT>", RED)], tools=[tool])
     [run] = on_both.sim.runs()
     assert (run["prompt"].count("<image>"), run["expanded"].count("<|image_pad|>")) == (1, TOKENS)
     assert run["prompt"].count("<\u200bimage>") == 2
+    assert "<\u200bIMG_CONTEXT>" in run["prompt"]
 
 
 def test_a_call_about_an_image_is_read_with_no_pause(daemon):

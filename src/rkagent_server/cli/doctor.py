@@ -22,6 +22,7 @@ DAEMON_FLAGS = {
     "runtime-version": "VERSION",
     "template": "NAME",
     "tokenizer": "DIR",
+    "image_encoder": "FILE",
     "context": "TOKENS",
     "base-domain-id": "NUMBER",
     "api-key-file": "FILE",

@@ -19,6 +19,7 @@ _FAMILIES = (
     ("deepseekocr", "<|grounding|>", ImageTags("", "", "<｜▁pad▁｜>")),
     ("qwen", USUAL_TAGS.content, USUAL_TAGS),
 )
+TAG_TOKENS = frozenset(re.findall("<.+?>", "".join("".join(tags) for *_, tags in _FAMILIES)))
 
 
 def find_encoder(model: Path) -> Path | None:

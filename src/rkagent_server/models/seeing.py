@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from rkagent_server.models.encoders import TAG_TOKENS
 from rkagent_server.models.pixels import read_pixels
 from rkagent_server.prompt.escaping import ZERO_WIDTH_SPACE
 from rkagent_server.prompt.estimates import Length
@@ -14,8 +15,10 @@ from rkagent_server.values.conversation import Message
 from rkagent_server.values.errors import BadRequest
 from rkagent_server.values.images import PLACE, Image, Pixels, Sight
 
-# The runtime takes these for the places of images and videos, whatever the model's tokens are.
-_PLACES = re.compile(r"<(?=image>|video>)")
+# The runtime takes the first two for the places of images and videos. With no tokenizer beside a
+# model, nothing else knows that its family's tags are control tokens.
+_TAGS = (PLACE, "<video>", *TAG_TOKENS)
+_TAG_START = re.compile(f"<(?={'|'.join(re.escape(tag[1:]) for tag in _TAGS)})")
 _USUAL_TAG_TOKENS, _MOST_TAG_TOKENS = 2, 8  # around an image's own
 _TOKENS_OF_AN_ESCAPE = 4
 
@@ -40,7 +43,7 @@ class SeeingFormat:
         if not images:  # their turns have been trimmed
             return words
         marked = self._plain.render(list(map(self._marked, messages)), *more, **options)
-        text, escapes = _PLACES.subn(f"<{ZERO_WIDTH_SPACE}", marked.prompt.text)
+        text, escapes = _TAG_START.subn(f"<{ZERO_WIDTH_SPACE}", marked.prompt.text)
         place = re.compile(f"{self._mark}-([0-9a-f]+)-")
         shown = [self._read(images[digest]) for digest in place.findall(text)]
         if len(shown) != sum(len(message.images) for message in messages):

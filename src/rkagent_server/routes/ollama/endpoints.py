@@ -21,8 +21,10 @@ def ollama_endpoints(catalog: Catalog, defaults: Defaults, *, trims: bool) -> li
 
     def read(kind: _Kind, data: Json) -> Asked:
         wire = kind.read(data)
-        model, keep = catalog.find(wire.model), keep_seconds(wire.keep_alive)
+        model, keep = catalog.find_any(wire.model), keep_seconds(wire.keep_alive)
         task = wire.task(defaults, model.context)
+        if task is not None and model.embeds:  # either kind of model can be loaded or unloaded
+            model = catalog.find(wire.model)
         if isinstance(task, Conversation) and task.trims is None:
             task = replace(task, trims=trims)
         errand: DoneReason | None = None if task else "unload" if keep == 0 else "load"
