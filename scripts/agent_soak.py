@@ -8,7 +8,6 @@ Exits with 1 if the resident size grows by more than 1 MB after the first fifth 
 
 import argparse
 import itertools
-import json
 import re
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.agent.card_process import watching
 from tests.agent.scripted import DROP, HANG, Refuse, ScriptedServer, call, calls, chunk, say
 
 ALLOWED_GROWTH_KB = 1024
@@ -52,16 +52,20 @@ def mixed_requests():
 
 
 def ask(card, sentence, ending):
-    with card.stream("POST", "/api/ask", json={"question": sentence}) as response:
-        for line in response.iter_lines():
-            event = json.loads(line[5:]) if line.startswith("data:") else {"type": "ping"}
-            if event["type"] == "confirm":
+    with watching(card) as events:
+        card.post("/api/ask", json={"question": sentence}).raise_for_status()
+        for event in events:
+            if event["type"] == "question":
+                turn = event["id"]
+            elif event["type"] == "confirm":
                 card.post("/api/confirm", json={"id": event["id"], "allow": ending == "done"})
             elif event["type"] == "words" and ending == "stopped":
-                card.post("/api/stop")
-            elif event["type"] == "outcome" and event["ending"] != ending:
-                raise SystemExit(f"{sentence}: expected {ending}, got {event}")
-    card.get("/api/state").raise_for_status()
+                card.post("/api/stop", json={"id": turn})
+            elif event["type"] == "outcome":
+                break
+    if event.get("ending") != ending:
+        raise SystemExit(f"{sentence}: expected {ending}, got {event}")
+    card.get("/api/health").raise_for_status()
 
 
 def measure(pid):

@@ -7,11 +7,11 @@ import sys
 import time
 from pathlib import Path
 
+from rkagent_server.agent.dialogue import Dialogue
 from rkagent_server.agent.events import Action, Outcome
 from rkagent_server.agent.executor import Executor
 from rkagent_server.agent.gate import Gate
 from rkagent_server.agent.live_model import LiveModel
-from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.device import device_tools
@@ -47,7 +47,7 @@ class Rig:
     def __init__(self, url, *tools, agrees=False, trace=None, **settings):
         self.device, self.person = DemoDevice(), Person(agrees)
         registry = build_registry([*device_tools(self.device.abilities()), *tools])
-        self.agent = Agent(LiveModel(url), registry, Settings(**settings), Recorder(trace))
+        self.agent = Dialogue(LiveModel(url), registry, Settings(**settings), Recorder(trace))
 
     def ask(self, question):
         return asyncio.run(self.agent.ask(question, self.person))

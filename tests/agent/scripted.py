@@ -69,6 +69,8 @@ class ScriptedServer:
         self.replies = deque([say("OK.")])
         self.health = deque([{"status": "ready", "model": "scripted", "context": 4096}])
         self.requests = deque(maxlen=200)
+        self.models = []  # those of a store
+        self.probes = deque(maxlen=200)
         self.headers = None
         self.hanging = threading.Event()
         self.abandoned = threading.Event()
@@ -97,8 +99,14 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
+        self.server.script.probes.append(self.path)
         if self.path == "/v1/models":
             self._json(200, {"data": [{"id": "first-model"}]})
+        elif (name := self.path.removeprefix("/v1/models/")) in self.server.script.models:
+            self._json(200, {"id": name})
+        elif name != self.path:
+            error = {"code": "model_not_found", "message": f"There is no model named {name!r}."}
+            self._json(404, {"error": error})
         elif health := _next(self.server.script.health):
             self._json(200, health)
         else:

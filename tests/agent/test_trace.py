@@ -32,7 +32,10 @@ def test_version_1_is_still_what_is_written(recorded):
     def shapes(path):
         return [shape(json.loads(line)) for line in path.read_text().split("\n")[:-1]]
 
-    assert shapes(recorded[2]) == shapes(DATA / "trace_v1.jsonl")
+    written = shapes(recorded[2])
+    for added in ("answered_by", "model"):
+        del written[-1]["output"][added]
+    assert written == shapes(DATA / "trace_v1.jsonl")
 
 
 def test_version_1_is_still_read():

@@ -46,7 +46,8 @@ class Answers:
     def is_all_the_models(self) -> bool:
         """Whether the host will have nothing to add: this is talk, or results to explain."""
         is_read = bool(self.done) and all(d.needs_explaining and not d.is_change for d in self.done)
-        return not self.plan.parts or (is_read and not (self.plan.owed or self.plan.replies))
+        is_talk = not (self.plan.parts or self.plan.needs_a_tool)
+        return is_talk or (is_read and not (self.plan.owed or self.plan.replies))
 
     def told(self, words: str, *, is_cut_short: bool) -> tuple[str, str]:
         """The host's answer, and the model's `words` if they may stand."""
@@ -94,11 +95,9 @@ class Answers:
             return say(action.status)
         if action.status != "ok":
             is_missing = action.code == "not_found" and action.tool.startswith("open_app")
-            return (
-                say("no_app")
-                if is_missing
-                else say("failed", cause=shorten(action.output, _PLAIN_RESULT))
-            )
+            translated = self.plan.language.cause(action.code) if done.entry.own_words else ""
+            cause = translated or shorten(action.output, _PLAIN_RESULT)
+            return say("no_app") if is_missing else say("failed", cause=cause)
         if result is None:
             return (
                 say("done")

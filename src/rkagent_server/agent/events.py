@@ -8,6 +8,7 @@ from rkagent_server.values.conversation import Json
 # "refused" and "declined" calls never started. An "unknown" one started and was cut short.
 Status = Literal["ok", "failed", "unknown", "declined", "refused"]
 Ending = Literal["done", "failed", "declined", "limit", "unavailable", "stopped"]
+Answerer = Literal["host", "local", "remote"]  # "host" where no model replied
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Outcome:
     actions: tuple[Action, ...]
     tokens: Tokens
     seconds: float
+    answered_by: Answerer = "local"
+    model: str = ""  # the name of the one that answered
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,15 @@ class Running:
     arguments: Json
 
 
-Event = Waiting | Words | Answer | Running | Action | Outcome
+@dataclass(frozen=True)
+class Notice:
+    """Something went wrong that does not end the request."""
+
+    reason: Literal["local_failed", "handoff_failed", "not_saved"]
+    text: str
+
+
+Event = Waiting | Words | Answer | Running | Action | Notice | Outcome
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,7 @@ class Confirmation:
     tool: str
     arguments: Json
     after_output: bool  # asked only because a tool's output may have steered the model
+    text: str  # exactly what would run or be sent, in a form that is safe to show
 
 
 class Frontend(Protocol):

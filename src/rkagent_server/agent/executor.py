@@ -8,6 +8,7 @@ from rkagent_server.agent.answers import Done
 from rkagent_server.agent.events import Action, Confirmation, Event, Running, Status
 from rkagent_server.agent.gate import Gate
 from rkagent_server.agent.text import shorten
+from rkagent_server.agent.tools.by_name import call_label
 from rkagent_server.agent.tools.process import OUTPUT_LIMIT
 from rkagent_server.agent.tools.registry import CutShort, Entry, Risk, ToolError
 from rkagent_server.agent.tools.results import Result
@@ -66,7 +67,8 @@ class Executor:
             return finish("refused", error.hint, error.code)
 
         if self._gate.needs_confirmation(entry, risk, after_output):
-            question = Confirmation(call.name, valid.arguments, risk != "confirm")
+            label = call_label(call.name, valid.arguments)
+            question = Confirmation(call.name, valid.arguments, risk != "confirm", label)
             try:
                 allowed = await self._confirm(question)
             except asyncio.CancelledError:

@@ -62,6 +62,11 @@ class Gate:
         is_step = certain and call.entry.traits.cumulative
         self._seen = Counter({} if is_step else {call.identity: self._seen[call.identity]})
 
+    def start_over(self) -> None:
+        """For another model, which has seen none of the results so far."""
+        self._seen.clear()
+        self.runs.clear()
+
     def _count(self, identity: tuple[str, str], repeats: int) -> None:
         self._seen[identity] += 1
         if self._seen[identity] > 1 + repeats:

@@ -1,37 +1,44 @@
 """The loop: plan, act while that is allowed, try again what was missed, then answer."""
 
-import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from rkagent_server.agent import prompts
 from rkagent_server.agent.answers import Answers
 from rkagent_server.agent.asking import Asker
+from rkagent_server.agent.clock import Clock
 from rkagent_server.agent.events import (
     Action,
     Answer,
+    Answerer,
     Confirmation,
     Event,
     Frontend,
+    Halt,
     LimitReached,
+    Notice,
     Outcome,
     Unavailable,
     Words,
 )
 from rkagent_server.agent.executor import Executor
 from rkagent_server.agent.gate import REPEATED, Gate
+from rkagent_server.agent.handoff import HandOff
 from rkagent_server.agent.memory import Memory, Turn
-from rkagent_server.agent.model import BAD_OUTPUT, Model, Reply
-from rkagent_server.agent.settings import Settings
+from rkagent_server.agent.model import BAD_OUTPUT, NO_SUCH_MODEL, Reply
 from rkagent_server.agent.tools.registry import Entry
-from rkagent_server.agent.trace import Recorder
-from rkagent_server.agent.understanding.plan import Plan, as_given
-from rkagent_server.agent.understanding.router import Router
+from rkagent_server.agent.understanding.plan import Plan
 from rkagent_server.agent.understanding.support import UNSUPPORTED, Support
 from rkagent_server.agent.verdict import Evidence, Verdict
 from rkagent_server.values.conversation import ToolCall
-from rkagent_server.values.text import well_formed
+
+if TYPE_CHECKING:
+    from rkagent_server.agent.dialogue import Dialogue
+
+_FOR_THE_OWNER = (NO_SUCH_MODEL, "api_key")  # a wrong setting, which a hand-off would hide
 
 
 class State(Enum):
@@ -41,41 +48,8 @@ class State(Enum):
     DONE = auto()
 
 
-class Agent:
-    """One conversation, one request at a time."""
-
-    def __init__(
-        self, model: Model, registry: dict[str, Entry], settings: Settings, recorder: Recorder
-    ) -> None:
-        self.model = model
-        self.registry = registry
-        self.settings = settings
-        self.recorder = recorder
-        self.memory = Memory({name for name, entry in registry.items() if entry.own_words})
-        self.router = Router(registry)
-
-    async def ask(
-        self, question: str, front: Frontend, tools: Sequence[Entry] | None = None
-    ) -> Outcome:
-        """Carry out a request. Cancelling stops all of it, and `front` still sees the outcome.
-
-        `tools` are for a question that a program wrote, whose words are then not read.
-        """
-        question = well_formed(question).strip()
-        try:
-            plan = await self.router.plan(question) if tools is None else as_given(tools)
-        except asyncio.CancelledError:
-            _Request(self, question, as_given(()), front).stop()
-            raise
-        return await _Request(self, question, plan, front).run()
-
-    def forget(self) -> None:
-        self.memory.clear()
-        self.router.forget()
-
-
-class _Request:
-    def __init__(self, agent: Agent, question: str, plan: Plan, front: Frontend) -> None:
+class Request:
+    def __init__(self, agent: "Dialogue", question: str, plan: Plan, front: Frontend) -> None:
         self._agent = agent
         self._settings = agent.settings
         self._plan = plan
@@ -84,10 +58,15 @@ class _Request:
         self._gate = Gate(plan.tools, agent.settings)
         self._support = Support(plan, agent.router.present)
         self._executor = Executor(self._gate, self._show, self._confirm, self._support)
-        self._asker = Asker(agent.model, agent.settings, agent.recorder)
-        self._clock = asyncio.timeout(None)
+        self._clock = Clock()
+        name = self._settings.command_model if plan.is_command else self._settings.chat_model
+        self._asker = Asker(agent.model, name, agent.settings, agent.recorder, self._clock)
+        self._handoff = HandOff(agent.remote, agent.settings, agent.recorder, self._confirm)
+        self._answered_by: Answerer = "host"
+        self._first_judged = 0  # the rounds before this one were another model's attempt
         self._started = time.monotonic()
         self._words = ""  # the model's, from its last reply with no call
+        self._is_cut = False  # whether they ran into the limit of tokens
         self._streams = False  # whether they are shown as they come
         self._steps = 0
         self._action_rounds = 0
@@ -97,8 +76,8 @@ class _Request:
     async def run(self) -> Outcome:
         try:
             if self._plan.needs_model:
-                await self._asker.wait(self._show)
-                await self._converse()
+                async with self._clock.running(self._settings.timeout):
+                    await self._converse()
         except TimeoutError:
             message = f"The request took more than {self._settings.timeout:g} s."
             return self._finish(("limit", "timeout", message))
@@ -106,7 +85,7 @@ class _Request:
             return self._finish(("limit", limit.reason, str(limit)))
         except Unavailable as error:
             return self._finish(("unavailable", error.reason, str(error)))
-        except asyncio.CancelledError:
+        except BaseException:  # cancelled, or an app's callback failed: what ran is still noted
             self.stop()
             raise
         return self._finish(None)
@@ -115,11 +94,50 @@ class _Request:
         self._finish(("stopped", "stopped", "Stopped."))
 
     async def _converse(self) -> None:
-        async with self._clock:
-            self._clock.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
-            state = State.ACT if self._plan.tools else State.ANSWER
-            while state is not State.DONE:
-                state = await self._advance(state)
+        is_question = self._plan.is_general_question and self._handoff.is_open_for("questions")
+        if is_question and not self._plan.tools and await self._hand_off():
+            return
+        try:
+            await self._run_from(State.ACT if self._plan.tools else State.ANSWER)
+        except Halt as halt:
+            if halt.reason in _FOR_THE_OWNER or not self._may_try_elsewhere():
+                raise
+            self._show(Notice("local_failed", str(halt)))
+            if not await self._hand_off():
+                raise
+        else:
+            # An owner's look-up was on offer, and the local model saw no use for it.
+            needs_no_tool = is_question and self._plan.tools and not self._turn.actions
+            if needs_no_tool or (self._may_try_elsewhere() and self._has_given_up()):
+                await self._hand_off()
+
+    async def _run_from(self, state: State) -> None:
+        while state is not State.DONE:
+            state = await self._advance(state)
+
+    def _may_try_elsewhere(self) -> bool:
+        """Never once a change has begun or the user has said no: it could happen twice."""
+        is_settled = any(d.is_change or d.action.status == "declined" for d in self._executor.done)
+        return self._handoff.is_open_for("failures") and not is_settled
+
+    def _has_given_up(self) -> bool:
+        return not self._support.unsaid and self._evidence().shows_giving_up(bool(self._words))
+
+    async def _hand_off(self) -> bool:
+        """Give the remote model one round. False if it was not asked, or did not answer."""
+        plan, streams = self._plan, not self._plan.parts and self._answers().is_all_the_models
+        show = self._show if streams else self._show_progress
+        reply = await self._handoff.begin(self._agent.memory, self._turn.question, plan.tools, show)
+        if reply is None:
+            return False
+        self._first_judged, self._steps, self._dropped_calls = len(self._turn.rounds), 1, False
+        self._gate.start_over()
+        self._streams = streams
+        self._take_reply(reply, "remote", plan.tools)
+        if reply.calls and plan.tools:
+            await self._carry_out(reply.calls, after_output=self._has_seen_output())
+            await self._run_from(self._wrap_up())
+        return True
 
     async def _advance(self, state: State) -> State:
         steps = {State.ACT: self._act, State.RETRY: self._retry, State.ANSWER: self._answer}
@@ -140,14 +158,15 @@ class _Request:
 
     async def _act(self) -> State:
         # Judged before the calls run: those of one reply were all chosen without their results.
-        after_output = self._agent.memory.holds_outside_text or any(
-            action.ran for action in self._turn.actions
-        )
+        after_output = self._has_seen_output()
         if not (calls := (await self._generate(self._plan.tools)).calls):
             return State.RETRY
         changes_before = len(self._executor.changes)
         await self._carry_out(calls, after_output=after_output)
         return self._after(self._turn.rounds[-1], self._executor.changes[changes_before:])
+
+    def _has_seen_output(self) -> bool:
+        return self._agent.memory.holds_outside_text or any(a.ran for a in self._turn.actions)
 
     def _after(self, actions: Sequence[Action], changes: Sequence[Action]) -> State:
         # A failure that is owed another try does not use up the round.
@@ -199,12 +218,22 @@ class _Request:
         # Where something was to be done, the words wait until they can be held against it.
         self._streams = self._answers().is_all_the_models
         show = self._show if self._streams else self._show_progress
+        if self._answered_by == "remote" and (
+            reply := await self._handoff.explain(self._turn, show)
+        ):
+            self._take_reply(reply, "remote", offered)
+            return reply
+        await self._asker.wait(show)
         self._asker.reply = Reply()
         try:
             return await self._asker.ask(self._agent.memory, self._turn, offered, show)
         finally:
-            reply = self._asker.reply
-            self._words = "" if reply.calls and offered else reply.text.strip()
+            self._take_reply(self._asker.reply, "local", offered)
+
+    def _take_reply(self, reply: Reply, source: Answerer, offered: Sequence[Entry]) -> None:
+        self._words = "" if reply.calls and offered else reply.text.strip()
+        self._is_cut = reply.finish == "length"
+        self._answered_by = source
 
     def _take_step(self) -> None:
         if self._steps >= self._settings.max_steps:
@@ -213,12 +242,8 @@ class _Request:
 
     async def _confirm(self, request: Confirmation) -> bool:
         """Ask the person. The clock stands still while they decide."""
-        now = asyncio.get_running_loop().time
-        left = (self._clock.when() or now()) - now()
-        self._clock.reschedule(None)
-        allowed = await self._front.confirm(request)
-        self._clock.reschedule(now() + left)
-        return allowed
+        with self._clock.paused():
+            return await self._front.confirm(request)
 
     def _show(self, event: Event) -> None:
         if isinstance(event, Action):
@@ -233,6 +258,10 @@ class _Request:
     def _answers(self) -> Answers:
         return Answers(self._plan, self._executor.done, self._support.unsaid)
 
+    def _evidence(self) -> Evidence:
+        turn = replace(self._turn, rounds=self._turn.rounds[self._first_judged :])
+        return Evidence(turn, self._plan, self._executor.changes, self._agent.registry)
+
     def _finish(self, verdict: Verdict | None) -> Outcome:
         """End with this verdict, or else with the one that the evidence gives."""
         turn, done = self._turn, self._executor.done
@@ -243,18 +272,19 @@ class _Request:
             self._front.show(Words(words))
         answer = "\n".join(filter(None, (ours, words)))
         if verdict is None:
-            evidence = Evidence(turn, self._plan, self._executor.changes, self._agent.registry)
-            is_cut = bool(words) and self._asker.reply.finish == "length"
-            cut_at = self._settings.max_tokens if is_cut else None
-            verdict = evidence.verdict(bool(ours), bool(words), cut_at, self._dropped_calls)
+            cut_at = self._settings.max_tokens if words and self._is_cut else None
+            verdict = self._evidence().verdict(bool(ours), bool(words), cut_at, self._dropped_calls)
         seconds = round(time.monotonic() - self._started, 3)
-        actions = tuple(turn.actions)
-        outcome = Outcome(turn.question, *verdict, answer, actions, self._asker.tokens, seconds)
-        if answer or actions:
-            turn.answer = answer or outcome.message or "Done."
-            self._agent.memory.add(turn)
+        actions, tokens = tuple(turn.actions), self._asker.tokens + self._handoff.tokens
+        source = self._answered_by
+        model = self._handoff.model if source == "remote" else self._asker.quirks.model
+        outcome = Outcome(turn.question, *verdict, answer, actions, tokens, seconds, source, model)
         changes = [each.result for each in done if each.is_change and each.action.status == "ok"]
-        self._agent.router.note_results(changes, ran=bool(done))
+        undo = [each.undo for each in reversed(changes) if each and each.undo]
+        try:
+            self._agent.remember(turn, outcome, undo if changes else None)
+        except ValueError as error:  # a full disk must not hide the result of an action
+            self._front.show(Notice("not_saved", f"This turn was not saved: {error}"))
         self._agent.recorder.end(outcome)
         self._front.show(outcome)
         return outcome

@@ -12,16 +12,18 @@ from rkagent_server.values.conversation import Json, Message, ToolCall
 
 UNPARSED = "(unparsed)"  # the only key of arguments that were not a JSON object
 BAD_OUTPUT = "invalid_model_output"  # the daemon got only markup from the model
+NO_SUCH_MODEL = "model_not_found"
 _POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Health:
-    status: str  # ready, loading, failed or absent
+    status: str  # ready, loading, failed, absent, or unknown_model
     model: str = ""
     context: int | None = None
     busy: bool = False
     error: str = ""
+    is_cold: bool = False  # the next reply will begin with a load
 
 
 @dataclass
@@ -34,7 +36,8 @@ class Reply:
 
 
 class Model(Protocol):
-    async def health(self) -> Health: ...
+    async def health(self, name: str = "") -> Health:
+        """How the model of that name stands, or else the usual one."""
 
     async def complete(
         self, body: Json, silence: float, reply: Reply, show: Callable[[Event], None]
@@ -42,14 +45,16 @@ class Model(Protocol):
         """Fill in `reply` as it streams, so that what came is kept if this is cut short."""
 
 
-async def wait_until_ready(model: Model, show: Callable[[Event], None]) -> Health:
-    if (health := await model.health()).status == "loading":
+async def wait_until_ready(model: Model, name: str, show: Callable[[Event], None]) -> Health:
+    if (health := await model.health(name)).status == "loading":
         show(Waiting("load"))
     while health.status == "loading":
         await asyncio.sleep(_POLL_SECONDS)
-        health = await model.health()
+        health = await model.health(name)
     if health.status == "absent":
         raise Unavailable("absent", health.error)
+    if health.status == "unknown_model":
+        raise Unavailable(NO_SUCH_MODEL, health.error)
     if health.status == "failed":
         raise Unavailable("load_failed", f"The model failed to load: {health.error}")
     return health

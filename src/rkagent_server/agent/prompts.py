@@ -15,6 +15,7 @@ from rkagent_server.agent.tools.by_name import call_label, traits_of
 from rkagent_server.agent.tools.registry import Entry
 from rkagent_server.agent.understanding.plan import Part
 from rkagent_server.values.conversation import Json, Message, ToolCall
+from rkagent_server.values.text import well_formed
 
 # The daemon caches the system message with the tools, so nothing that varies belongs in these.
 WITH_TOOLS = (
@@ -62,10 +63,12 @@ def estimate_tokens(text: str) -> int:
     return sum(1 if piece.isascii() else 2 for piece in pieces)
 
 
-def conversation(memory: Memory, turn: Turn, tools: Sequence[Json], budget: int) -> list[Message]:
+def conversation(
+    memory: Memory, turn: Turn, tools: Sequence[Json], budget: int, instructions: str = ""
+) -> list[Message]:
     """The messages that fit: trim results first, then give up old turns, then the facts."""
     budget -= estimate_tokens(json.dumps(list(tools), ensure_ascii=False))
-    system = Message("system", WITH_TOOLS if tools else WITHOUT_TOOLS)
+    system = system_message(WITH_TOOLS if tools else WITHOUT_TOOLS, instructions)
     drafts = (
         [system, *_render([*turns, turn], facts, length)]
         for turns, facts in _ever_less_history(memory)
@@ -74,7 +77,7 @@ def conversation(memory: Memory, turn: Turn, tools: Sequence[Json], budget: int)
     return _first_that_fits(drafts, budget)
 
 
-def fresh_answer(turn: Turn, budget: int) -> list[Message]:
+def fresh_answer(turn: Turn, budget: int, instructions: str = "") -> list[Message]:
     """Only the question and the results: nothing of the model's own to copy."""
 
     def draft(length: float) -> list[Message]:
@@ -87,9 +90,13 @@ def fresh_answer(turn: Turn, budget: int) -> list[Message]:
             *results,
             "Reply to the request in one short sentence, from this result.",
         )
-        return [Message("system", FROM_RESULTS), Message("user", "\n\n".join(parts))]
+        return [system_message(FROM_RESULTS, instructions), Message("user", "\n\n".join(parts))]
 
     return _first_that_fits(map(draft, (math.inf, *_RESULT_LENGTHS, SHORT_RESULT)), budget)
+
+
+def system_message(rules: str, instructions: str) -> Message:
+    return Message("system", f"{rules}\n\n{well_formed(instructions).strip()}".strip())
 
 
 def _ever_less_history(memory: Memory) -> Iterator[tuple[list[Turn], list[str]]]:

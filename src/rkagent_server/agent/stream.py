@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 from rkagent_server.agent.events import (
@@ -14,8 +14,8 @@ from rkagent_server.agent.events import (
     Waiting,
     Words,
 )
-from rkagent_server.agent.model import BAD_OUTPUT, UNPARSED, Reply
-from rkagent_server.agent.text import shorten
+from rkagent_server.agent.model import BAD_OUTPUT, NO_SUCH_MODEL, UNPARSED, Reply
+from rkagent_server.agent.text import hide, shorten
 from rkagent_server.client.bodies import DONE, events
 from rkagent_server.values.conversation import Json, ToolCall
 from rkagent_server.values.text import well_formed
@@ -24,10 +24,10 @@ _THINK, _END_THINK = "<think>", "</think>"
 
 
 async def read_stream(
-    body: AsyncIterator[bytes], reply: Reply, show: Callable[[Event], None]
+    body: AsyncIterator[bytes], reply: Reply, show: Callable[[Event], None], keys: Sequence[str]
 ) -> None:
-    """Fill in `reply` from the stream, and show its words as they come."""
-    folder = _Folder(reply, show)
+    """Fill in `reply` from the stream, and show its words as they come. No error shows `keys`."""
+    folder = _Folder(reply, show, keys)
     async for data in events(body):
         if data == DONE:
             reply.finish = reply.finish or "stop"
@@ -41,18 +41,21 @@ async def read_stream(
     folder.finish()
 
 
-def reported(error: Any, where: str) -> Halt:
+def reported(error: Any, where: str, keys: Sequence[str]) -> Halt:
     """How a request ends after this error from the server."""
     details = error if isinstance(error, dict) else {"message": error}
-    message = shorten(well_formed(str(details.get("message"))), 300)
+    message = shorten(hide(keys, well_formed(str(details.get("message")))), 300)
     if details.get("code") == "context_length_exceeded":
         return LimitReached("context", message)
+    if details.get("code") == NO_SUCH_MODEL:
+        return Unavailable(NO_SUCH_MODEL, message)
     reason = BAD_OUTPUT if details.get("code") == BAD_OUTPUT else "server_error"
     return Unavailable(reason, f"The server failed ({where}): {message}")
 
 
 class _Folder:
-    def __init__(self, reply: Reply, show: Callable[[Event], None]) -> None:
+    def __init__(self, reply: Reply, show: Callable[[Event], None], keys: Sequence[str]) -> None:
+        self._keys = keys
         self._reply = reply
         self._show = show
         self._held = ""  # the start of the content, while it may be a <think> block
@@ -61,7 +64,7 @@ class _Folder:
 
     def add(self, chunk: Json) -> None:
         if chunk.get("error"):
-            raise reported(chunk["error"], "during the reply")
+            raise reported(chunk["error"], "during the reply", self._keys)
         if usage := chunk.get("usage"):
             self._reply.tokens = Tokens(
                 int(usage.get("prompt_tokens") or 0),

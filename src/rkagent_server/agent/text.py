@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp", "Zs"}
 _PROSE = " \n\t\u00a0\u3000\u200c\u200d"  # the joiners build emoji and some scripts
@@ -100,3 +101,10 @@ def _is_wide(char: str) -> bool:
 def shorten(text: str, length: int) -> str:
     line = " ".join(text.split())
     return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def hide(secrets: Iterable[str], text: str) -> str:
+    """For text from a server, which may repeat the key that it was sent."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[key]")
+    return text

@@ -47,7 +47,8 @@ class Recorder:
         self._step("action", call, result, action.seconds)
 
     def end(self, outcome: Outcome) -> None:
-        result = {key: getattr(outcome, key) for key in ("ending", "reason", "message", "answer")}
+        keys = ("ending", "reason", "message", "answer", "answered_by", "model")
+        result = {key: getattr(outcome, key) for key in keys}
         self._step("end", {}, result, outcome.seconds, outcome.tokens)
 
     def _step(

@@ -49,6 +49,16 @@ class Evidence:
             return "done", "no_action", "No tool ran: nothing was read or changed."
         return "done", "", ""
 
+    def shows_giving_up(self, model_spoke: bool) -> bool:
+        """Whether the model fell short, as against a tool or the request itself."""
+        failed = [self.registry[a.tool] for a in self.turn.actions if a.status == "failed"]
+        if any(not entry.traits.retry_advice for entry in failed):
+            return False
+        if any(part.is_out_of_range for part in self.plan.parts):
+            return False
+        is_mute = not model_spoke and not any(part.wish for part in self.plan.parts)
+        return bool(self.plan.owed) or is_mute or self._has_standing_failure()
+
     def _has_standing_failure(self) -> bool:
         failed: list[Action] = []
         for actions in self.turn.rounds:

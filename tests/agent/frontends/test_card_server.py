@@ -1,25 +1,20 @@
-import json
 import signal
 
 import httpx
 import pytest
 
 from rkagent_server.cli.client import main
-from tests.agent.card_process import running_card
+from tests.agent.card_process import running_card, watching
 from tests.agent.harness import PATIENCE, eventually, is_gone, written_pid
 from tests.agent.scripted import HANG, ScriptedServer, call, say
 
-ROUTES = [("GET", "state"), ("GET", "trace")]
+ROUTES = [("GET", "health"), ("GET", "events"), ("GET", "trace")]
 ROUTES += [("POST", name) for name in ("ask", "confirm", "stop", "clear")]
 
 
 def client(url, token):
     headers = {"Authorization": f"Bearer {token}"}
     return httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False)
-
-
-def events(response):
-    return (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
 
 
 def until(stream, kind):
@@ -76,8 +71,9 @@ def test_a_bad_question_is_refused(card, body, status):
 def test_only_a_true_answer_to_the_open_question_confirms(card):
     model, http = card
     model.script(call("bluetooth_toggle", enable=True), say("OK"))
-    with http.stream("POST", "/api/ask", json={"question": "Bluetooth on"}) as response:
-        key = until(stream := events(response), "confirm")["id"]
+    with watching(http) as stream:
+        http.post("/api/ask", json={"question": "Bluetooth on"})
+        key = until(stream, "confirm")["id"]
         assert http.post("/api/ask", json={"question": "Hi"}).status_code == 409
         answers = [("other", True), (key, "yes"), (key, True), (key, True)]
         replies = [http.post("/api/confirm", json={"id": i, "allow": a}) for i, a in answers]
@@ -85,10 +81,29 @@ def test_only_a_true_answer_to_the_open_question_confirms(card):
         assert until(stream, "outcome")["device"]["bluetooth"] is True
 
 
+def test_a_late_stop_spares_the_next_request_and_a_new_page_sees_all(card):
+    model, http = card
+    model.script(say("Hi", " there."), call("wifi_toggle", enable=False))
+    with watching(http) as stream:
+        http.post("/api/ask", json={"question": "Hello"})
+        first = until(stream, "question")["id"]
+        until(stream, "outcome")
+        http.post("/api/ask", json={"question": "Turn off Wi-Fi"})
+        until(stream, "confirm")
+        http.post("/api/stop", json={"id": first})
+    with watching(http) as stream:
+        seen = [(event["type"], event.get("text")) for event in next(stream)["events"]]
+    assert seen == [
+        *(("question", "Hello"), ("words", "Hi there."), ("outcome", None)),
+        *(("question", "Turn off Wi-Fi"), ("confirm", None)),
+    ]
+
+
 def test_closing_the_page_stops_the_model(card):
     model, http = card
     model.script([HANG])
-    with http.stream("POST", "/api/ask", json={"question": "Hello"}):
+    with watching(http):
+        http.post("/api/ask", json={"question": "Hello"})
         assert model.hanging.wait(PATIENCE)
     assert model.abandoned.wait(PATIENCE)
 
@@ -97,8 +112,9 @@ def test_ending_the_card_ends_a_running_command(server, tmp_path):
     server.script(call("shell", command=f"echo $$ > {tmp_path}/pid; exec sleep 99"))
     with running_card(server.url) as (process, url, token):
         http = client(url, token)
-        with http.stream("POST", "/api/ask", json={"question": "Check the disk"}) as response:
-            key = until(stream := events(response), "confirm")["id"]
+        with watching(http) as stream:
+            http.post("/api/ask", json={"question": "Check the disk"})
+            key = until(stream, "confirm")["id"]
             http.post("/api/confirm", json={"id": key, "allow": True})
             pid = written_pid(tmp_path / "pid")
             process.send_signal(signal.SIGTERM)

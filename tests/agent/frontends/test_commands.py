@@ -100,7 +100,7 @@ def test_json_and_the_exit_code_tell_what_happened(server, ask, reply, flags, co
     assert (status, outcome["version"], outcome["ending"]) == (code, 1, ending)
     assert list(outcome)[1:] == [
         *("question", "ending", "reason", "message", "answer", "actions", "tokens", "seconds"),
-        "device",
+        *("answered_by", "model", "device"),
     ]
 
 

@@ -6,25 +6,24 @@ import contextlib
 import json
 import signal
 import sys
-from collections.abc import Coroutine
-from dataclasses import asdict
+from collections.abc import Coroutine, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from rkagent_server.agent import trace
-from rkagent_server.agent.events import Event, Outcome
-from rkagent_server.agent.frontends import wiring
+from rkagent_server.agent.api import AsyncAgent
+from rkagent_server.agent.events import Event, Frontend, Outcome
+from rkagent_server.agent.frontends.lines import json_line
 from rkagent_server.agent.frontends.patrol import Reading, investigate, take_readings
 from rkagent_server.agent.frontends.terminal import Terminal
-from rkagent_server.agent.loop import Agent
 from rkagent_server.agent.prefixes import usual_prefixes
 from rkagent_server.agent.settings import Thresholds
-from rkagent_server.agent.tools.demo import DemoDevice
-from rkagent_server.values.conversation import Json
+from rkagent_server.agent.text import prose, shorten
+from rkagent_server.agent.tools.descendants import owning_the_process
 
 EXIT_CODES = {"done": 0, "failed": 1, "unavailable": 3, "declined": 4, "limit": 5, "stopped": 130}
 FINDINGS = 6
-JSON_VERSION = 1
 _DEMO = "Demo device: its settings and apps are simulated. Shell commands run on this computer."
 _CHAT_HELP = "/export FILE saves the last runs, /clear forgets, /quit or Ctrl-D leaves."
 Result = TypeVar("Result")
@@ -36,42 +35,44 @@ def ask(args: argparse.Namespace) -> int:
         raise ValueError("the question is empty")
     front = _JsonFrontend() if args.json else Terminal()
     # Whatever a Python tool prints must not end up among the JSON.
-    with asyncio.Runner() as runner, contextlib.redirect_stdout(sys.stderr):
-        agent, demo = runner.run(wiring.device_agent(args))
-        if demo:
+    with contextlib.redirect_stdout(sys.stderr), _opened(args, front) as (runner, agent):
+        if agent.demo_state:
             front.note(_DEMO)
-        if isinstance(front, _JsonFrontend):
-            front.demo = demo
-        return EXIT_CODES[runner.run(_until_signalled(agent.ask(question, front))).ending]
+        return EXIT_CODES[runner.run(_until_signalled(agent.ask(question, front.show))).ending]
 
 
 def chat(args: argparse.Namespace) -> int:
-    terminal = Terminal()
-    with asyncio.Runner() as runner:
-        agent, demo = runner.run(wiring.device_agent(args))
-        if (health := runner.run(agent.model.health())).status == "absent":
-            print(health.error, file=sys.stderr)
+    front = _JsonFrontend() if args.json else Terminal()
+    # On a terminal, `input` edits lines only while it has the real stdout.
+    quiet = contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout)
+    with quiet, _opened(args, front) as (runner, agent):
+        health = runner.run(agent.health())
+        has_stand_in = "failures" in agent.settings.handoff_for
+        if health.status == "unknown_model" or (health.status == "absent" and not has_stand_in):
+            print(prose(health.error), file=sys.stderr)
             return EXIT_CODES["unavailable"]
-        terminal.note(f"{_DEMO}\n{_CHAT_HELP}" if demo else _CHAT_HELP)
+        front.note(f"{_DEMO}\n{_CHAT_HELP}" if agent.demo_state else _CHAT_HELP)
+        if earlier := agent.history:
+            front.note(f"Going on from: {shorten(earlier[-1].question, 60)}")
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401  (gives `input` line editing and history)
         while (line := _next_line()) not in ("/quit", "/exit"):
             if line.split(" ")[0] in ("/export", "/clear", "/help"):
-                terminal.note(_chat_command(agent, line))
+                front.note(_chat_command(agent, line))
             elif line:
                 with contextlib.suppress(KeyboardInterrupt):  # ends the request, not the chat
-                    runner.run(_until_signalled(agent.ask(line, terminal)))
+                    runner.run(_until_signalled(agent.ask(line, front.show)))
     return 0
 
 
 def card(args: argparse.Namespace) -> int:
+    from rkagent_server.agent.frontends.card.board import Board
     from rkagent_server.agent.frontends.card.server import serve
 
-    async def run() -> None:
-        agent, demo = await wiring.device_agent(args)
-        await serve(agent, demo, args.port, open_browser=not args.no_open)
-
-    asyncio.run(run())
+    board = Board()
+    with _opened(args, board) as (runner, agent):
+        board.attach(agent)
+        runner.run(serve(agent, board, args.port, open_browser=not args.no_open))
     return 0
 
 
@@ -79,7 +80,32 @@ def patrol(args: argparse.Namespace) -> int:
     for path in args.path:
         if not path.exists():
             raise ValueError(f"--path {path}: there is no such folder")
-    return asyncio.run(_until_signalled(_patrol(args)))
+    # The settings file may be an assistant's, whose conversation patrol must leave alone.
+    local = replace(args.settings, handoff_url="", handoff_model="", handoff_for=())
+    args.settings = replace(local, device="none", read_only=True, session=None)
+    terminal = Terminal(stderr=args.json, interactive=False)
+    output = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr), _opened(args, terminal) as (runner, agent):
+        return runner.run(_until_signalled(_patrol(args, agent, terminal, output)))
+
+
+@contextlib.contextmanager
+def _opened(
+    args: argparse.Namespace, front: Frontend
+) -> Iterator[tuple[asyncio.Runner, AsyncAgent]]:
+    """An open agent and its event loop, in which a command runs one piece of work at a time."""
+    agent = AsyncAgent(args.settings, front.confirm, _host_root=args.host_root)
+    if isinstance(front, _JsonFrontend):
+        front.agent = agent
+    with owning_the_process(), asyncio.Runner() as runner:
+        with contextlib.redirect_stdout(sys.stderr):  # a tool file may print as it loads
+            runner.run(agent.__aenter__())
+        try:
+            for warning in agent.warnings:
+                print(f"rkagent: {prose(warning)}", file=sys.stderr)
+            yield runner, agent
+        finally:
+            runner.run(agent.__aexit__())
 
 
 def replay(args: argparse.Namespace) -> int:
@@ -96,9 +122,9 @@ def replay(args: argparse.Namespace) -> int:
 
 
 def prefixes(args: argparse.Namespace) -> int:
-    with asyncio.Runner() as runner:
-        agent, _ = runner.run(wiring.device_agent(args))
-        print(json.dumps({"requests": runner.run(usual_prefixes(agent))}, indent=1))
+    with contextlib.redirect_stdout(sys.stderr):
+        requests = asyncio.run(usual_prefixes(args.settings, args.host_root))
+    print(json.dumps({"requests": requests}, indent=1))
     return 0
 
 
@@ -108,19 +134,14 @@ class _JsonFrontend(Terminal):
     def __init__(self) -> None:
         super().__init__(stderr=True)
         self._output = sys.stdout
-        self.demo: DemoDevice | None = None
+        self.agent: AsyncAgent | None = None
 
     def show(self, event: Event) -> None:
         super().show(event)
         if isinstance(event, Outcome):
-            device = {"device": self.demo.state()} if self.demo else {}
-            print(_json_line(asdict(event) | device), file=self._output, flush=True)
-
-
-def _json_line(value: Json) -> str:
-    """One line of JSON, with Chinese readable and what a terminal would obey escaped."""
-    line = json.dumps({"version": JSON_VERSION, **value}, ensure_ascii=False)
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)
+            state = self.agent and self.agent.demo_state
+            device = {"device": state} if state else {}
+            print(json_line(asdict(event) | device), file=self._output, flush=True)
 
 
 async def _until_signalled(work: Coroutine[Any, Any, Result]) -> Result:
@@ -154,7 +175,7 @@ def _next_line() -> str:
         return "/quit"
 
 
-def _chat_command(agent: Agent, line: str) -> str:
+def _chat_command(agent: AsyncAgent, line: str) -> str:
     command, _, name = line.partition(" ")
     if command == "/clear":
         agent.forget()
@@ -164,16 +185,16 @@ def _chat_command(agent: Agent, line: str) -> str:
         if path.is_file():
             return f"{path} exists already. Choose another name."
         try:
-            trace.append(path, agent.recorder.export())
+            trace.append(path, agent.trace())
         except ValueError as error:
             return str(error)
         return f"Saved to {path}."
     return _CHAT_HELP
 
 
-async def _patrol(args: argparse.Namespace) -> int:
-    agent = wiring.patrol_agent(args)
-    terminal = Terminal(stderr=args.json, interactive=False)
+async def _patrol(
+    args: argparse.Namespace, agent: AsyncAgent, terminal: Terminal, output: TextIO
+) -> int:
     limits = Thresholds(args.memory, args.temperature, args.load, args.disk)
     explained: set[str] = set()
     while True:
@@ -184,14 +205,14 @@ async def _patrol(args: argparse.Namespace) -> int:
         explained &= subjects
         outcome = None
         if subjects - explained:  # asking again and again would only heat a hot board
-            outcome = await investigate(agent, findings, terminal)
+            outcome = await investigate(agent, findings, terminal.show)
             explained = subjects if outcome and outcome.answer else explained
         if args.json:
             report = {
                 "readings": [asdict(each) | {"wrong": each.is_wrong} for each in readings],
                 "investigation": asdict(outcome) if outcome else None,
             }
-            print(_json_line(report), flush=True)
+            print(json_line(report), file=output, flush=True)
         if args.interval is None:
             return FINDINGS if findings else 0
         await asyncio.sleep(args.interval)

@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from rkagent_server.agent.events import Frontend, Outcome
-from rkagent_server.agent.loop import Agent
+from rkagent_server.agent.api import AsyncAgent
+from rkagent_server.agent.events import Event, Outcome
 from rkagent_server.agent.settings import Thresholds
 
 Check = Literal["memory", "temperature", "load", "disk"]
+LONGEST_LOAD = 15 * 60  # seconds; rkagent-patrol.service leaves room for this and a request
 _LEADS = {
     "memory": "Which processes use the most memory? Run: ps -eo comm,rss --sort=-rss | head",
     "temperature": "Which processes use the most CPU? Run: ps -eo comm,pcpu --sort=-pcpu | head",
@@ -49,15 +50,16 @@ def take_readings(root: Path, disks: Sequence[Path], limits: Thresholds) -> list
     return readings
 
 
-async def investigate(agent: Agent, findings: Sequence[Reading], front: Frontend) -> Outcome | None:
+async def investigate(
+    agent: AsyncAgent, findings: Sequence[Reading], show: Callable[[Event], None]
+) -> Outcome | None:
     """Ask the model for the cause. None if it never loads, since nobody is there to end a wait."""
     leads = dict.fromkeys(_LEADS[finding.check] for finding in findings)
     question = f"A check of this machine found: {'; '.join(map(str, findings))}. {' '.join(leads)}"
-    tools = [entry for entry in agent.registry.values() if entry.risk == "read"]
     agent.forget()
     try:
-        async with asyncio.timeout(2 * agent.settings.timeout):
-            return await agent.ask(question, front, tools)
+        async with asyncio.timeout(LONGEST_LOAD + agent.settings.timeout):
+            return await agent.ask(question, show, tools=agent.tools)
     except TimeoutError:
         return None
 

@@ -14,11 +14,13 @@ from rkagent_server.agent.events import (
     Answer,
     Confirmation,
     Event,
+    Notice,
     Outcome,
     Running,
     Waiting,
     Words,
 )
+from rkagent_server.agent.handoff import HANDOFF, HISTORY
 from rkagent_server.agent.text import prose
 from rkagent_server.agent.tools.by_name import call_label, traits_of
 
@@ -37,6 +39,10 @@ _MARKS = {
 }
 # Every line of the model's starts with this, so that none can pass for the result of an action.
 _GUTTER = "│ "
+_QUESTIONS = {
+    HANDOFF: "Send this to the remote model?",
+    HISTORY: "Also send it these earlier turns and results?",
+}
 _YES = {"y", "yes", "是", "好", "确认"}
 
 
@@ -67,6 +73,8 @@ class Terminal:
                 self._stream(prose(text))
             case Answer(text):
                 self.note(text, "")
+            case Notice(_, text):
+                self.note(text, "yellow")
             case Action():
                 self._action(event)
             case Outcome():
@@ -82,9 +90,9 @@ class Terminal:
         # What was typed before the question appeared is not an answer to it.
         termios.tcflush(0, termios.TCIFLUSH)
         why = "The model has read a tool's output, which may have steered it.\n"
-        label = call_label(request.tool, request.arguments)
-        question = Text.assemble(why if request.after_output else "", (label, "bold"))
-        Console(stderr=True).print(question, "\nAllow this? (y/N) ", sep="", end="", soft_wrap=True)
+        shown = Text.assemble(why if request.after_output else "", (request.text, "bold"))
+        question = f"\n{_QUESTIONS.get(request.tool, 'Allow this?')} (y/N) "
+        Console(stderr=True).print(shown, question, sep="", end="", soft_wrap=True)
         return (await _read_line()).strip().lower() in _YES
 
     def _stream(self, text: str) -> None:
@@ -116,6 +124,8 @@ class Terminal:
         if outcome.ending != "done" and (outcome.actions or outcome.ending == "limit"):
             done = [call_label(a.tool, a.arguments) for a in outcome.actions if a.status == "ok"]
             self.note(f"Done so far: {', '.join(done) or 'nothing'}.", "yellow")
+        if outcome.answered_by == "remote":
+            self.note(f"Answered by the remote model {outcome.model}".strip() + ".")
         tokens = outcome.tokens
         cached = f" ({tokens.cached} cached)" if tokens.cached else ""
         counts = f"{tokens.prompt} prompt{cached} + {tokens.completion} reply tokens"

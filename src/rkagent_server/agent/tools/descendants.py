@@ -3,6 +3,10 @@
 A process can leave its group, its session, its parent and its environment, but it keeps its
 resource limits. So a call's processes are marked with a random number in a limit that Linux has
 not enforced since 2.4, the one on file locks. That needs no privilege, no cgroup and no fork.
+
+A limit belongs to a whole process. In one of our commands, which starts nothing else during a call,
+we set our own for a moment. In somebody's app that would mark what its other threads start, so
+there a program is started through a launcher that marks only itself.
 """
 
 import asyncio
@@ -12,8 +16,9 @@ import re
 import resource
 import secrets
 import signal
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/system/bin"
 _RLIMIT_LOCKS = 10  # Python has no name for it
@@ -30,7 +35,33 @@ for round in 1 2 3 4 5; do
     done
 done
 """
+# Python ignores these two signals, and an ignored signal would be passed on.
+_LAUNCHER = f"""
+import os, resource, signal, sys
+try:
+    resource.setrlimit({_RLIMIT_LOCKS}, (int(sys.argv[1]), resource.getrlimit({_RLIMIT_LOCKS})[1]))
+except (ValueError, OSError):
+    pass
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
+try:
+    os.execv(sys.argv[2], sys.argv[2:])
+except OSError as error:
+    sys.exit(sys.argv[2] + ": " + error.strerror)
+"""
 _lifelines: set[int] = set()
+_owns_process = False
+
+
+@contextlib.contextmanager
+def owning_the_process() -> Iterator[None]:
+    """Declare that no code but the agent's and its tools' runs in this process."""
+    global _owns_process
+    before, _owns_process = _owns_process, True
+    try:
+        yield
+    finally:
+        _owns_process = before
 
 
 def _drop_lifelines() -> None:
@@ -61,9 +92,20 @@ class Descendants:
         with self._watching:
             await self.end()
 
+    def marked(self, argv: Sequence[str]) -> list[str]:
+        """A command that runs this program, given by its path, as one of ours."""
+        return [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(self._mark), *argv]
+
+    def for_marking(self, argv: Sequence[str]) -> Sequence[str]:
+        """The command to start inside `marking`, so that it is ours whoever owns the process."""
+        return argv if _owns_process else self.marked(argv)
+
     @contextlib.contextmanager
     def marking(self) -> Iterator[None]:
-        """Whatever this process starts inside the block belongs to the call."""
+        """If the process is our own, whatever it starts inside the block belongs to the call."""
+        if not _owns_process:
+            yield
+            return
         before = resource.getrlimit(_RLIMIT_LOCKS)
         with contextlib.suppress(ValueError, OSError):  # a lowered hard limit leaves only sessions
             resource.setrlimit(_RLIMIT_LOCKS, (self._mark, before[1]))

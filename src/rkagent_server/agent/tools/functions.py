@@ -1,33 +1,29 @@
 """The user's own tools, as typed Python functions."""
 
-import asyncio
-import contextlib
-import ctypes
+import copy
 import inspect
 import json
 import sys
-import threading
-import time
 import traceback
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
 
 from rkagent_server.agent.tools.descendants import Descendants
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, Said, ToolError
+from rkagent_server.agent.tools.threads import Home, OwnThread
 from rkagent_server.values.conversation import Json
 from rkagent_server.values.textfiles import decode_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MARK = "_rkagent_tool"
-_UNWINDING = 0.5  # seconds that a stopped function gets for its `finally` blocks
 
 
 @typing.overload
@@ -84,24 +80,59 @@ def tool(
     return mark(function) if function else mark
 
 
-def load_functions(path: Path) -> list[Entry]:
+def entry_of(function: Callable[..., Any], home: Home, group: str = "") -> Entry:
+    """A marked function as one agent's tool, which runs at `home`."""
+    if not isinstance(entry := getattr(function, _MARK, None), Entry):
+        raise ValueError(f"{getattr(function, '__name__', function)} is not marked with @tool")
+    wrapper = copy.copy(getattr(entry.function, "__self__"))  # noqa: B009
+    wrapper.home = home
+    return replace(
+        entry,
+        function=wrapper.call,
+        with_defaults=wrapper.with_defaults,
+        group=group or f"module {function.__module__}",
+    )
+
+
+def load_functions(
+    path: Path, at_close: Callable[[Callable[[], None]], object] = lambda _: None
+) -> list[Entry]:
     """Run a Python file and collect its tools. Raise ValueError with the place and the cause."""
+    # Last on the path, so that a calendar.py beside it cannot hide the standard library's.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    thread = OwnThread()
+    at_close(thread.close)
+
+    async def on_its_thread() -> types.ModuleType:
+        return _run_file(path)
+
+    try:
+        module = thread.start(on_its_thread()).result()
+    except ValueError as error:
+        if "only works in main thread" not in str(error):  # it sets a handler for a signal
+            raise
+        module = _run_file(path)
+    functions = dict.fromkeys(filter(inspect.isfunction, vars(module).values()))
+    entries = [entry_of(each, thread, str(path)) for each in functions if hasattr(each, _MARK)]
+    if not entries:
+        raise ValueError(f"{path}: no function in it is marked with @tool")
+    return entries
+
+
+def _run_file(path: Path) -> types.ModuleType:
     name = f"rkagent_tools_{len(sys.modules)}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
     try:
         code = compile(decode_text(path.read_bytes()), str(path), "exec", dont_inherit=True)
         exec(code, vars(module))  # not an import, which would write a __pycache__
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
         cause = error.strerror if isinstance(error, OSError) and not lines else error
         raise ValueError(f"{path}{''.join(lines[-1:])}: {cause}") from None
-    functions = dict.fromkeys(filter(inspect.isfunction, vars(module).values()))
-    entries = [getattr(function, _MARK) for function in functions if hasattr(function, _MARK)]
-    if not entries:
-        raise ValueError(f"{path}: no function in it is marked with @tool")
-    return [replace(entry, group=str(path)) for entry in entries]
+    return module
 
 
 class _NoTitles(GenerateJsonSchema):
@@ -130,6 +161,7 @@ class _Wrapper:
     def __init__(self, function: Callable[..., Any], risk: Risk) -> None:
         self._function = function
         self._risk = risk
+        self.home = Home()
         self._model = _arguments_model(function)
         self.schema = self._model.model_json_schema(schema_generator=_NoTitles)
         del self.schema["title"]
@@ -151,12 +183,12 @@ class _Wrapper:
         async with Descendants() as descendants:
             with descendants.marking():
                 if inspect.iscoroutinefunction(self._function):
-                    result = await self._function(**values)
-                else:
-                    result = await _in_thread(lambda: self._function(**values), descendants)
+                    result = await self.home.complete(lambda: self._function(**values))
+                else:  # ending its processes frees a thread that waits for one of them
+                    result = await self.home.call(lambda: self._function(**values), descendants.end)
         if result is None or isinstance(result, str):
             return result or "Done"
-        return json.dumps(result, ensure_ascii=False, default=str)
+        return json.dumps(result, ensure_ascii=False, default=_plain)
 
     def _convert(self, arguments: Json) -> Json:
         try:
@@ -167,6 +199,16 @@ class _Wrapper:
             raise ToolError("invalid_arguments", f"{place}: {first['msg']}") from None
         fields = self._model.model_fields
         return {str(field.alias): getattr(parsed, name) for name, field in fields.items()}
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can hold of a model, a dataclass, a date or a database's row."""
+    if hasattr(value, "keys") and not isinstance(value, pydantic.BaseModel):
+        return dict(value)
+    try:
+        return to_jsonable_python(value, fallback=str)
+    except ValueError:  # such as bytes that are not text
+        return str(value)
 
 
 def _as_json(value: Any) -> Any:
@@ -183,41 +225,3 @@ def _overlay(given: Any, complete: Any) -> Any:
     if isinstance(given, list) and isinstance(complete, list) and len(given) == len(complete):
         return list(map(_overlay, given, complete))
     return given
-
-
-class _Stop(BaseException):
-    """Raised inside a tool's thread. Not an Exception, so that the tool does not swallow it."""
-
-
-async def _in_thread(work: Callable[[], Any], descendants: Descendants) -> Any:
-    """Unlike asyncio.to_thread, this stops the work when cancelled and never delays the exit."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        with contextlib.suppress(_Stop):
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(work())
-                except (Exception, SystemExit) as error:
-                    future.set_exception(RuntimeError(error) if _unsafe(error) else error)
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    try:
-        return await asyncio.wrap_future(future)
-    except asyncio.CancelledError:
-        if not future.done() and thread.ident:
-            # Takes effect at the thread's next line of Python: a blocking call finishes first.
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(thread.ident), ctypes.py_object(_Stop)
-            )
-            await descendants.end()  # which frees a thread that waits for one of them
-            deadline = time.monotonic() + _UNWINDING
-            while thread.is_alive() and time.monotonic() < deadline:
-                await asyncio.sleep(0.005)
-        raise
-
-
-def _unsafe(error: BaseException) -> bool:
-    """An asyncio future cannot carry these."""
-    return isinstance(error, StopIteration | SystemExit)

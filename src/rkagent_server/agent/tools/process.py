@@ -74,10 +74,12 @@ async def run(
     """
     pids: list[int] = []
     killed = ""
-    output = _Output(limit)
+    output = Output(limit)
     try:
         async with Descendants() as descendants:
             descendants.sessions = pids
+            if not spare_daemons:
+                pipeline = [descendants.for_marking(argv) for argv in pipeline]
             with output.sink() as sink, nullcontext() if spare_daemons else descendants.marking():
                 _start(pipeline, environment, sink, pids)
             try:
@@ -146,7 +148,7 @@ def _spawn(argv: Argv, environment: Mapping[str, str], *streams: int | None) -> 
         raise ToolError("cannot_start", f"{argv[0]}: {error.strerror}") from None
 
 
-class _Output:
+class Output:
     """A pipe that is always read, so that no writer blocks. Its first and last bytes are kept."""
 
     def __init__(self, limit: int) -> None:

@@ -23,8 +23,10 @@ def matcher(entry: Entry) -> re.Pattern[str]:
 
 def _keywords(entry: Entry) -> Iterable[str]:
     """A tool with no keywords is known by the words of its name and description."""
-    if entry.keywords:
-        return entry.keywords
-    text = normalise(f"{entry.name} {entry.description}")
+    return entry.keywords or telling_words(f"{entry.name} {entry.description}")
+
+
+def telling_words(text: str) -> list[str]:
+    text = normalise(text)
     chinese_pairs = re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)
     return [word for word in re.findall(r"[a-z]{3,}", text) if word not in _FILLER] + chinese_pairs

@@ -53,6 +53,11 @@ class Language:
             values["name"] = self._file.get("names", {}).get(values["name"], values["name"])
         return str(template).format(**values)
 
+    def cause(self, code: str) -> str:
+        """Why one of our own tools failed. Empty where the tool's English will do."""
+        causes: dict[str, str] = self._file.get("causes", {})
+        return causes.get(code) or causes.get("other", "")
+
     def app_name(self, app: str) -> str:
         return self.apps.get(app, [app])[0]
 

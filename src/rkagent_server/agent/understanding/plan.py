@@ -54,6 +54,18 @@ class Plan:
         return bool(self.tools) or self.wants_words
 
     @property
+    def is_command(self) -> bool:
+        """Whether all that the model has to do is to call a tool, and report on it."""
+        return any(part.is_owed for part in self.parts) and not self.wants_words
+
+    @property
+    def is_general_question(self) -> bool:
+        """Whether it asks for something that may need no tool. A greeting does not."""
+        asks = any(clause.is_question or clause.has("talk") for clause in self.clauses)
+        is_for_a_tool = self.needs_a_tool or any(part.is_owed for part in self.parts)
+        return asks and not is_for_a_tool
+
+    @property
     def owed(self) -> list[Part]:
         return [part for part in self.parts if part.is_owed and not part.is_served]
 

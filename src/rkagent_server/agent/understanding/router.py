@@ -5,7 +5,7 @@ that there are few distinct prompt prefixes and the daemon keeps them all cached
 """
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 
 from rkagent_server.agent.tools.device import DEVICE, PACKAGES
 from rkagent_server.agent.tools.registry import Entry, ToolError
@@ -26,10 +26,19 @@ MOST_OWN_TOOLS = 10
 
 
 class Router:
-    def __init__(self, registry: Mapping[str, Entry]) -> None:
+    def __init__(
+        self,
+        registry: Mapping[str, Entry],
+        always: Collection[str] = (),
+        *,
+        is_instructed: bool = False,
+    ) -> None:
+        """`always` names tools for every request. `is_instructed` is true with instructions."""
         self._registry = registry
         self._own = [e for e in registry.values() if e.group not in (DEVICE, PACKAGES, MACHINE)]
         self._keywords = {entry.name: keywords.matcher(entry) for entry in self._own}
+        self._always = [entry for entry in self._own if entry.name in always]
+        self._is_instructed = is_instructed
         self._topic = Topic()
 
     @property
@@ -55,15 +64,16 @@ class Router:
             if not await self._add_parts(plan, meaning, own, is_follow_up):
                 rest.append(meaning)
         self._settle(plan, rest)
+        self._defer_to_owner(plan, reading.meanings)
         plan.tools = self._offered(plan.parts)
         before.move_on(plan, reading.meanings, self._own)
         return plan
 
-    def note_results(self, changes: Sequence[Result | None], *, ran: bool) -> None:
-        """Remember how the request ended, for "undo that"."""
+    def note_results(self, undo: Sequence[ToolCall] | None, *, ran: bool) -> None:
+        """Remember how the request ended, for "undo that". `undo` is None if nothing changed."""
         self._topic.left_open = not ran
-        if changes:
-            self._topic.undo = [each.undo for each in reversed(changes) if each and each.undo]
+        if undo is not None:
+            self._topic.undo = list(undo)
 
     async def present(self, subject: str) -> int | None:
         """A level or a radio's state, read for the host's sums. The model never sees it."""
@@ -126,6 +136,19 @@ class Router:
         else:
             plan.wants_words = True
 
+    def _defer_to_owner(self, plan: Plan, meanings: Sequence[Meaning]) -> None:
+        """The owner's instructions and standing tools may serve what nothing else here does."""
+        if set(plan.replies) == {"cannot"} and (self._always or self._is_instructed):
+            plan.replies, plan.needs_a_tool = [], True
+        plan.wants_words |= plan.needs_a_tool and self._is_instructed
+        if any(each.kind == "forbidden" or each.clause.has("suppose") for each in meanings):
+            plan.ruled_out += self._always
+        for part in plan.parts:
+            part.tools = [*part.tools, *self._always]
+        if self._always and plan.clauses and not (plan.parts or plan.replies):
+            reads = [entry for entry in self._always if entry.risk == "read"]
+            plan.parts.append(Part(plan.clauses[0], self._always, named=reads, is_owed=False))
+
     async def _calls_for(self, wish: Wish) -> list[ToolCall]:
         if wish.act == "unclear":
             return []
@@ -169,8 +192,9 @@ class Router:
     def _offered(self, parts: Sequence[Part]) -> list[Entry]:
         shown = {entry.name for part in parts for entry in part.tools}
         named = {entry.name for part in parts for entry in part.named}
+        named |= {entry.name for entry in self._always}
         own = sorted((e.name for e in self._own if e.name in shown), key=lambda n: n not in named)
-        shown -= set(own[MOST_OWN_TOOLS:])
+        shown -= set(own[MOST_OWN_TOOLS:]) - {entry.name for entry in self._always}
         offered = [entry for entry in self._registry.values() if entry.name in shown]
         for part in parts:
             part.tools = [entry for entry in offered if entry in part.tools]

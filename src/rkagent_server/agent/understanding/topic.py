@@ -55,7 +55,7 @@ class Topic:
         wishes += [each.wish for each in meanings if each.wish and each.wish.act == "unclear"]
         if wishes:
             self.wish = wishes[-1]
-        elif plan.parts or "cannot" in plan.replies:
+        elif plan.parts or plan.needs_a_tool or "cannot" in plan.replies:
             about = subject_of(meanings[-1].clause)
             self.wish = Wish(FOREIGN, "deed" if named or not plan.parts else "", name=about)
         else:

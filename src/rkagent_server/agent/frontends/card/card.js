@@ -1,42 +1,66 @@
-// Text from the model or a tool only ever reaches the page through textContent.
+// The page only draws what the server sends, so a reload or a second tab shows the same.
 import { STRINGS } from "./strings.js";
+import { Turn, element, explained, plainWords } from "./turn.js";
 
 const POLL_MS = 2000;
-const ARMING_MS = 400; // a tap that was meant for the page must not land on Allow
+const PATIENCE_MS = 8000;
+const ARMING_MS = 500; // a tap that was meant for what stood there before must not land on a button
+const TURNS_KEPT = 100;
 const $ = (id) => document.getElementById(id);
 
+// In localStorage for a second tab's sake. It belongs to this port, and is useless after a restart.
 function takeToken() {
   if (location.hash.length > 1) {
-    sessionStorage.setItem("token", location.hash.slice(1));
+    localStorage.setItem("token", location.hash.slice(1));
     history.replaceState(null, "", location.pathname);
   }
 }
 
-let language = sessionStorage.getItem("language") ?? (navigator.language.startsWith("zh") ? "zh" : "en");
+let language = localStorage.getItem("language") ?? (navigator.language.startsWith("zh") ? "zh" : "en");
 let text = STRINGS[language];
-let health = { status: "loading", model: "" };
+let health = { status: "loading" };
+let refusal = null; // why the last tap did nothing
 let device = null;
-let running = false;
-let answerConfirmation = () => {};
+let turns = []; // each with the events that it was drawn from
+let listening = null;
+let question = null; // the open confirmation
 
-async function api(path, body) {
+const isRunning = () => turns.at(-1)?.ended === false;
+
+async function api(path, body, signal = AbortSignal.timeout(PATIENCE_MS)) {
   const response = await fetch(`/api/${path}`, {
     method: body ? "POST" : "GET",
-    headers: { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "Content-Type": "application/json" },
+    headers: { Authorization: `Bearer ${localStorage.getItem("token")}`, "Content-Type": "application/json" },
     body: body && JSON.stringify(body),
+    signal,
   });
-  if (!response.ok) throw new Error(await response.text(), { cause: "refused" });
+  if (!response.ok) throw new Error(await response.text(), { cause: response.status });
   return response;
 }
 
-const explain = (error) => (error.cause === "refused" ? error.message : text.reasons.lost);
-
-function element(tag, className, content = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: content });
+// Whether it worked. If not, the page says why.
+async function attempt(work) {
+  refusal = null;
+  try {
+    await work();
+  } catch (error) {
+    refusal = error;
+  }
+  drawHealth();
+  return !refusal;
 }
 
 function setText(node, content) {
   if (node.textContent !== content) node.textContent = content; // or a screen reader repeats it
+}
+
+function problems() {
+  const error = refusal ?? health.lost;
+  if (error?.cause) return [[text.refusals[error.cause] ?? text.refusals.other, text.refusals[error.cause] ? "" : error.message]];
+  if (error) return [[text.problems.lost, ""]];
+  const line = text.problems[health.status];
+  const warnings = (health.warnings ?? []).map((warning) => [text.problems.tools, warning]);
+  return line === undefined ? warnings : [[line, health.status === "absent" ? "" : health.error], ...warnings];
 }
 
 function drawHealth() {
@@ -44,9 +68,11 @@ function drawHealth() {
   $("health").dataset.status = status;
   setText($("status"), text.health[status]);
   setText($("model"), (health.model ?? "").split("/").pop());
-  const problem = { absent: text.reasons.absent, failed: health.error, lost: health.error }[status];
-  $("problem").hidden = !problem;
-  setText($("problem"), problem ?? "");
+  const found = problems();
+  if ($("problem").dataset.shown === JSON.stringify(found)) return; // or an unfolded one would fold
+  $("problem").dataset.shown = JSON.stringify(found);
+  $("problem").hidden = !found.length;
+  $("problem").replaceChildren(...found.map(([line, original]) => explained("", line, original, text)));
 }
 
 function drawDevice() {
@@ -74,117 +100,84 @@ function drawLanguage() {
   for (const node of document.querySelectorAll("[data-label]")) node.ariaLabel = node.title = text[node.dataset.label];
   $("question").placeholder = text.placeholder;
   $("suggestions").replaceChildren(
-    ...text.suggestions.map((sentence) => Object.assign(element("button", "", sentence), { onclick: () => ask(sentence) })),
+    ...text.suggestions.map((sentence) => Object.assign(element("button", "", sentence), { onclick: (tap) => tap.detail < 2 && ask(sentence) })),
   );
   drawHealth();
   drawDevice();
+  drawConversation(turns.flatMap((turn) => turn.events));
 }
 
-async function poll() {
-  try {
-    const state = await (await api("state")).json();
-    health = state.health;
-    if (!running || !device) device = state.device; // a running request sends newer states itself
-  } catch (error) {
-    health = { status: "lost", error: explain(error) };
-  }
-  drawHealth();
-  drawDevice();
-  setTimeout(poll, POLL_MS);
+function arm(button) {
+  button.disabled = true;
+  clearTimeout(button.arming);
+  button.arming = setTimeout(() => (button.disabled = false), ARMING_MS);
 }
 
-function confirmAction(event) {
-  $("confirm-title").textContent = event.tool === "shell" ? text.confirmCommand : text.confirmAction;
+// Send and Stop share a place, so each is armed as it takes over from the other.
+function drawControls() {
+  const running = isRunning();
+  if ($("stop").hidden === running) arm(running ? $("stop") : $("send"));
+  $("send").hidden = $("clear").disabled = running;
+  $("stop").hidden = !running;
+  $("welcome").hidden = turns.length > 0;
+  const last = running && turns.at(-1).events.at(-1);
+  drawQuestion(last?.type === "confirm" ? last : null);
+}
+
+function drawQuestion(event) {
+  if (event?.id === question?.id) return;
+  question = event;
+  $("confirm").close();
+  if (!event) return;
+  const words = plainWords(event, text);
+  $("confirm-title").textContent = words ? text.ask(words) : (text.questions[event.tool] ?? text.questions.other);
   $("confirm-reason").hidden = !event.after_output;
-  $("confirm-call").textContent = event.label;
-  $("allow").disabled = true;
-  const arming = setTimeout(() => ($("allow").disabled = false), ARMING_MS);
-  answerConfirmation = (allow) => {
-    answerConfirmation = () => {};
-    clearTimeout(arming);
-    $("confirm").close();
-    if (allow !== undefined) api("confirm", { id: event.id, allow }).catch(() => {}); // the stream reports what follows
-  };
+  $("confirm-call").hidden = Boolean(words);
+  // A hand-off's system message is long and always the same, so it must not bury the rest.
+  const lines = event.label.split("\n");
+  const system = lines.find((line) => line.startsWith("system: "));
+  $("confirm-call").textContent = words ? "" : lines.filter((line) => line !== system).join("\n\n");
+  $("confirm-system").hidden = !system;
+  $("confirm-system").lastChild.textContent = system;
+  arm($("allow"));
   $("confirm").showModal();
+  $("confirm").scrollTop = 0; // focus may have scrolled a long question past its start
 }
 
-class Turn {
-  constructor(question) {
-    this.node = element("article", "turn");
-    this.pending = element("p", "pending", text.waiting.model);
-    this.node.append(element("p", "question", question), this.pending);
-    this.answer = this.chip = null;
-    this.ended = false;
-    $("log").append(this.node);
-    $("log").scrollTop = $("log").scrollHeight;
-  }
-
-  show(event) {
-    const log = $("log");
-    const following = log.scrollHeight - log.scrollTop - log.clientHeight < 48;
-    this.pending.hidden = event.type !== "waiting";
-    if (event.type !== "words") this.answer = null;
-    this[event.type](event);
-    if (following) log.scrollTop = log.scrollHeight;
-  }
-
-  add(node) {
-    this.pending.before(node);
-    return node;
-  }
-
-  waiting(event) {
-    this.pending.textContent = text.waiting[event.on];
-  }
-
-  words(event) {
-    this.answer ??= this.add(element("p", "answer"));
-    this.answer.textContent += event.text;
-  }
-
-  reply(event) {
-    this.add(element("p", "answer", event.text));
-  }
-
-  confirm(event) {
-    confirmAction(event);
-  }
-
-  running(event) {
-    this.chip = this.add(chip({ ...event, status: "running" }));
-  }
-
-  action(event) {
-    this.chip?.remove();
-    this.chip = null;
-    this.add(chip(event));
-  }
-
-  outcome(event) {
-    this.ended = true;
-    const message = text.reasons[event.reason] ?? event.message;
-    if (message) this.add(element("p", `notice ${event.ending}`, message));
-    if (event.seconds === undefined) return;
-    const tokens = event.tokens ? `${event.tokens} ${text.tokens} · ` : "";
-    this.add(element("p", "cost", `${tokens}${event.seconds.toFixed(1)} ${text.seconds}`));
-  }
+async function answer(allow) {
+  const { id } = question;
+  $("confirm").close();
+  await api("confirm", { id, allow }).catch(() => {}); // another tab may have been first
 }
 
-// Tables are padded for 80 columns. Narrow each gap that every row shares to one space.
-function squeeze(table) {
-  const rows = table.split("\n");
-  const blank = (column) => rows.every((row) => (row[column] ?? " ") === " ");
-  return rows.map((row) => row.replace(/ /g, (space, column) => (blank(column) && blank(column - 1) ? "" : space))).join("\n");
+function take(event) {
+  if (event.type === "question") {
+    turns.push(Object.assign(new Turn(event, text), { events: [] }));
+    $("log").append(turns.at(-1).node);
+    if (turns.length > TURNS_KEPT) turns.shift().node.remove();
+  } else {
+    turns.at(-1).show(event);
+  }
+  turns.at(-1).events.push(event);
 }
 
-function chip({ label, status, output }) {
-  const node = element("div", `chip ${status}`);
-  const heading = element("p", "");
-  heading.append(element("code", "", label), element("span", "", text.status[status]));
-  node.append(heading);
-  if (output?.includes("\n")) node.append(element("pre", "table", squeeze(output)));
-  else if (output) node.append(element("pre", "", output));
-  return node;
+function drawConversation(events) {
+  turns = [];
+  $("log").replaceChildren($("welcome"));
+  events.forEach(take);
+  drawControls();
+  $("log").scrollTop = $("log").scrollHeight;
+}
+
+function receive(event) {
+  const log = $("log");
+  const following = log.scrollHeight - log.scrollTop - log.clientHeight < 48;
+  device = event.device;
+  drawDevice();
+  if (event.type === "snapshot") return drawConversation(event.events);
+  take(event);
+  drawControls();
+  if (following || event.type === "question") log.scrollTop = log.scrollHeight;
 }
 
 async function* events(response) {
@@ -197,31 +190,36 @@ async function* events(response) {
   }
 }
 
-function setRunning(value) {
-  running = value;
-  $("send").hidden = $("clear").disabled = value;
-  $("stop").hidden = !value;
+// A browser allows six connections to one server, so an idle tab that is out of sight gives up its own.
+async function listen() {
+  if (document.hidden && !isRunning()) return listening?.abort();
+  if (listening) return;
+  listening = new AbortController();
+  try {
+    for await (const event of events(await api("events", null, listening.signal))) receive(event);
+  } catch {
+    // The next poll says why, and tries again.
+  }
+  listening = null;
+  if (isRunning()) take({ type: "cutOff" });
+  drawControls();
 }
 
-async function ask(question) {
-  setRunning(true);
-  await started;
-  $("welcome").hidden = true;
-  const turn = new Turn(question);
+async function poll() {
+  listen();
   try {
-    for await (const event of events(await api("ask", { question }))) {
-      turn.show(event);
-      device = event.device ?? device;
-      drawDevice();
-    }
-    if (!turn.ended) throw new Error();
+    health = await (await api("health")).json();
+    if (!refusal?.cause) refusal = null;
   } catch (error) {
-    if (turn.chip) turn.show({ type: "action", label: turn.chip.querySelector("code").textContent, status: "unknown" });
-    turn.show({ type: "outcome", ending: "unavailable", message: explain(error) });
-    if (error.cause === "refused") $("question").value ||= question;
+    health = { status: "lost", lost: error };
   }
-  answerConfirmation(undefined);
-  setRunning(false);
+  drawHealth();
+  setTimeout(poll, POLL_MS);
+}
+
+function ask(sentence) {
+  listen();
+  return attempt(() => api("ask", { question: sentence }));
 }
 
 async function exportRuns() {
@@ -230,33 +228,26 @@ async function exportRuns() {
   setTimeout(() => URL.revokeObjectURL(url), 10_000);
 }
 
-async function clearConversation() {
-  await api("clear", {});
-  $("log").replaceChildren($("welcome"));
-  $("welcome").hidden = false;
-}
-
-$("composer").onsubmit = (event) => {
+$("composer").onsubmit = async (event) => {
   event.preventDefault();
-  const question = $("question").value.trim();
-  if (!question || running) return;
+  const sentence = $("question").value.trim();
+  if (!sentence || isRunning()) return;
   $("question").value = "";
-  ask(question);
+  if (!(await ask(sentence))) $("question").value ||= sentence;
 };
 $("language").onclick = () => {
   language = language === "zh" ? "en" : "zh";
-  sessionStorage.setItem("language", language);
+  localStorage.setItem("language", language);
   drawLanguage();
 };
-$("stop").onclick = () => api("stop", {});
-$("export").onclick = exportRuns;
-$("clear").onclick = clearConversation;
-$("allow").onclick = () => answerConfirmation(true);
-$("decline").onclick = $("confirm").oncancel = () => answerConfirmation(false);
+$("stop").onclick = () => attempt(() => api("stop", { id: turns.at(-1).id }));
+$("export").onclick = () => attempt(exportRuns);
+$("clear").onclick = () => attempt(() => api("clear", {}));
+$("allow").onclick = () => answer(true);
+$("decline").onclick = $("confirm").oncancel = () => answer(false);
 window.onhashchange = takeToken;
+document.onvisibilitychange = listen;
 
 takeToken();
 drawLanguage();
-// The page starts empty, so the model must too. A failure here shows up in the poll.
-const started = clearConversation().catch(() => {});
 poll();

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import sys
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 from importlib import resources
 from typing import Annotated, TypeVar
@@ -24,17 +25,17 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rkagent_server.agent.frontends.card.session import Session
-from rkagent_server.agent.loop import Agent
+from rkagent_server.agent.api import AsyncAgent
+from rkagent_server.agent.frontends.card.board import Board, Feed
+from rkagent_server.agent.model import Health
 from rkagent_server.agent.tools import process
-from rkagent_server.agent.tools.demo import DemoDevice
 from rkagent_server.agent.tools.registry import ToolError
-from rkagent_server.values.conversation import Json
 
 _FILES = {
     "/": ("index.html", "text/html"),
     "/card.css": ("card.css", "text/css"),
     "/card.js": ("card.js", "text/javascript"),
+    "/turn.js": ("turn.js", "text/javascript"),
     "/strings.js": ("strings.js", "text/javascript"),
 }
 _HEADERS = {
@@ -45,6 +46,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_HEALTH_SECONDS = 3
 _MAX_BODY = 64 << 10
 Body = TypeVar("Body", bound=pydantic.BaseModel)
 
@@ -58,16 +60,20 @@ class _Answer(pydantic.BaseModel, strict=True):
     allow: bool
 
 
+class _Turn(pydantic.BaseModel, strict=True):
+    id: str
+
+
 class Card:
-    def __init__(self, agent: Agent, demo: DemoDevice | None) -> None:
+    def __init__(self, agent: AsyncAgent, board: Board) -> None:
         self._agent = agent
-        self._demo = demo
-        self._session: Session | None = None
+        self._board = board
 
     def app(self, port: int, token: str) -> ASGIApp:
         routes = [
             *(Route(path, _static) for path in _FILES),
-            Route("/api/state", self._state),
+            Route("/api/health", self._health),
+            Route("/api/events", self._events),
             Route("/api/trace", self._trace),
             Route("/api/ask", self._ask, methods=["POST"]),
             Route("/api/confirm", self._confirm, methods=["POST"]),
@@ -76,81 +82,82 @@ class Card:
         ]
         return _Guard(Starlette(routes=routes), port, token)
 
-    async def stop(self) -> None:
-        if session := self._session:
-            session.stop()
-            await asyncio.wait([session.task])
-
-    def _device(self) -> Json | None:
-        return self._demo.state() if self._demo else None
-
-    async def _state(self, request: Request) -> Response:
-        health = asdict(await self._agent.model.health())
-        body = json.dumps({"health": health, "device": self._device()})
+    async def _health(self, request: Request) -> Response:
+        try:
+            async with asyncio.timeout(_HEALTH_SECONDS):
+                health = await self._agent.health()
+        except TimeoutError:  # a frozen server still takes connections
+            health = Health("silent")
+        body = json.dumps(asdict(health) | {"warnings": self._agent.warnings})
         return Response(body, media_type="application/json")
 
-    async def _trace(self, request: Request) -> Response:
-        text = self._agent.recorder.export()
-        return Response(text.encode(errors="backslashreplace"), media_type="application/jsonl")
-
-    async def _ask(self, request: Request) -> ASGIApp:
-        question = (await _parse(request, _Question)).question
-        if self._session and not self._session.task.done():
-            raise HTTPException(409, "Another request is running.")
-        session = self._session = Session(self._agent, question, self._device)
+    async def _events(self, request: Request) -> ASGIApp:
+        async def lines(feed: Feed) -> AsyncIterator[str]:
+            while event := await feed.get():
+                yield json.dumps(event)
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            events = (json.dumps(event) async for event in session.events())
-            try:
-                await EventSourceResponse(events, sep="\n")(scope, receive, send)
-            finally:
-                session.stop()  # a page that is closed takes its request with it
+            with self._board.feed() as feed:
+                await EventSourceResponse(lines(feed), sep="\n")(scope, receive, send)
 
         return respond
 
+    async def _trace(self, request: Request) -> Response:
+        text = self._agent.trace()
+        return Response(text.encode(errors="backslashreplace"), media_type="application/jsonl")
+
+    async def _ask(self, request: Request) -> Response:
+        question = (await _parse(request, _Question)).question
+        if self._board.is_busy:
+            raise HTTPException(409, "Another request is running.")
+        self._board.ask(question)
+        return JSONResponse({})
+
     async def _confirm(self, request: Request) -> Response:
         answer = await _parse(request, _Answer)
-        if not (self._session and self._session.answer(answer.id, answer.allow)):
+        if not self._board.answer(answer.id, answer.allow):
             raise HTTPException(409, "That question is no longer open.")
         return JSONResponse({})
 
     async def _stop(self, request: Request) -> Response:
-        await self.stop()
+        await self._board.stop((await _parse(request, _Turn)).id)
         return JSONResponse({})
 
     async def _clear(self, request: Request) -> Response:
-        await self.stop()
-        self._agent.forget()
+        try:
+            await self._board.clear()
+        except ValueError as error:  # the saved session cannot be read or deleted
+            raise HTTPException(500, str(error)) from None
         return JSONResponse({})
 
 
-async def serve(agent: Agent, demo: DemoDevice | None, port: int, *, open_browser: bool) -> None:
+async def serve(agent: AsyncAgent, board: Board, port: int, *, open_browser: bool) -> None:
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise ValueError(f"--port {port}: {os.strerror(error.errno or 0)}") from None
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     url = f"http://127.0.0.1:{port}/#{token}"  # a fragment is never sent, logged or referred
-    card = Card(agent, demo)
+    card = Card(agent, board)
     config = uvicorn.Config(
         card.app(port, token), log_level="error", lifespan="off", timeout_graceful_shutdown=3
     )
     print(f"The card is at {url}\nCtrl-C stops it.", flush=True)
     if open_browser:
         await _open(url)
-    server = _Server(config, card)
+    server = _Server(config, board)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # a closed terminal, unless under nohup
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     await server.serve([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, card: Card) -> None:
+    def __init__(self, config: uvicorn.Config, board: Board) -> None:
         super().__init__(config)
-        self._card = card
+        self._board = board
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._card.stop()  # uvicorn re-raises the signal next, and a tool would outlive us
+        await self._board.close()  # uvicorn re-raises the signal next: a tool would outlive us
         await super().shutdown(sockets)
 
 

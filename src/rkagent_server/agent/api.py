@@ -1,0 +1,237 @@
+"""The agent for async code. The commands, the card and the blocking `Agent` all go through it."""
+
+import asyncio
+import inspect
+import os
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from rkagent_server.agent.dialogue import Dialogue
+from rkagent_server.agent.events import Confirmation, Event, Outcome, Tokens
+from rkagent_server.agent.extras import require
+from rkagent_server.agent.live_model import LiveModel, RemoteModel
+from rkagent_server.agent.memory import Exchange
+from rkagent_server.agent.model import Health
+from rkagent_server.agent.settings import DEFAULT_BASE_URL, Settings, find_key
+from rkagent_server.agent.toolbox import Toolbox, open_toolbox
+from rkagent_server.agent.tools.threads import Home
+from rkagent_server.agent.trace import RUNS_KEPT, Recorder
+
+if TYPE_CHECKING:
+    from rkagent_server.agent.sessions.store import Session
+
+Confirm = Callable[[Confirmation], bool | Awaitable[bool]]
+
+
+class AsyncAgent:
+    """One conversation, one request at a time. Use it in `async with`, which starts its tools.
+
+    `confirm` is asked before each call that needs a yes. With none, the answer is no.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        confirm: Confirm | None = None,
+        *,
+        _home: Home | None = None,
+        _host_root: Path = Path("/"),
+    ) -> None:
+        self.settings = settings or Settings()
+        self._confirm = confirm
+        self._home, self._host_root = _home or Home(), _host_root
+        self._stack = AsyncExitStack()
+        self._toolbox = Toolbox()
+        self._dialogue: Dialogue | None = None
+        self._session: Session | None = None
+        self._exchanges: deque[Exchange] = deque(maxlen=RUNS_KEPT)
+        self._request: asyncio.Task[Outcome] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._dialogue:
+            raise RuntimeError("This agent is open already.")
+        settings = self.settings
+        model, remote = _models(settings)
+        recorder = Recorder(Path(settings.trace) if settings.trace else None)
+        self._session = _session(settings)
+        self._exchanges.clear()
+        async with AsyncExitStack() as stack:
+            self._toolbox = await open_toolbox(settings, self._home, self._host_root, stack)
+            dialogue = Dialogue(
+                model, self._toolbox.registry, settings, recorder, remote, self._keep
+            )
+            await self._catch_up(dialogue)
+            self._dialogue, self._stack = dialogue, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        async with self._stack:
+            await self._stop()
+            self._dialogue = None
+
+    async def ask(
+        self,
+        question: str,
+        on_event: Callable[[Event], None] | None = None,
+        *,
+        tools: Collection[str] | None = None,
+    ) -> Outcome:
+        """Carry out a request. A failure of the model or of a tool is an outcome, not an error.
+
+        `tools` names those to offer for a question that a program wrote, in place of routing.
+        """
+        dialogue = self._idle()
+        if not question.strip():
+            raise ValueError("the question is empty")
+        if unknown := set(tools or ()) - dialogue.registry.keys():
+            raise ValueError(f"there is no tool named {unknown.pop()}")
+        offered = None if tools is None else [e for n, e in dialogue.registry.items() if n in tools]
+        front = _Frontend(on_event, self._confirm)
+
+        async def run() -> Outcome:
+            await self._catch_up(dialogue)
+            return await dialogue.ask(question, front, offered)
+
+        request = self._request = asyncio.create_task(run())
+        try:
+            await asyncio.wait([request])
+        except asyncio.CancelledError:
+            await self._stop()
+            front.stopped(question)
+            raise
+        return front.stopped(question) if request.cancelled() else request.result()
+
+    async def events(self, question: str) -> AsyncGenerator[Event, None]:
+        """A request's events as they happen, with its Outcome last. Closing this stops it."""
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        asking = asyncio.create_task(self.ask(question, queue.put_nowait))
+        asking.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while event := await queue.get():
+                yield event
+            asking.result()
+        finally:
+            asking.cancel()
+            await asyncio.wait([asking])
+
+    def cancel(self) -> None:
+        """Stop the running request, if there is one. It ends with the outcome "stopped"."""
+        # A second cancel would cut the clean-up of a tool short.
+        if self._request and not self._request.cancelling():
+            self._request.cancel()
+
+    def forget(self) -> None:
+        """Start a new conversation. A saved one is deleted."""
+        dialogue = self._idle()
+        if self._session:
+            self._session.clear()
+        self._exchanges.clear()
+        dialogue.forget()
+
+    async def health(self) -> Health:
+        """How the server and the model for commands stand."""
+        return await self._opened().model.health(self.settings.command_model)
+
+    def trace(self) -> str:
+        """The last runs, in the form of a trace file."""
+        return self._opened().recorder.export()
+
+    @property
+    def history(self) -> list[Outcome]:
+        """The conversation's last outcomes, oldest first."""
+        return [exchange.outcome for exchange in self._exchanges]
+
+    @property
+    def tools(self) -> dict[str, str]:
+        """Each tool's name, with where it comes from: "device", "machine", a file or a module."""
+        registry = self._toolbox.registry
+        return {name: "device" if e.own_words else e.group for name, e in registry.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        """The MCP servers and tools that were left out, and why."""
+        return list(self._toolbox.problems)
+
+    @property
+    def demo_state(self) -> dict[str, Any] | None:
+        """The settings of the simulated device, if that is the device."""
+        return self._toolbox.demo.state() if self._toolbox.demo else None
+
+    def _opened(self) -> Dialogue:
+        if self._dialogue is None:
+            raise RuntimeError("The agent is not open: use it in a `with` block.")
+        return self._dialogue
+
+    def _idle(self) -> Dialogue:
+        if self._request and not self._request.done():
+            raise RuntimeError("Another request is running.")
+        return self._opened()
+
+    async def _stop(self) -> None:
+        if request := self._request:
+            self.cancel()
+            await asyncio.wait([request])
+
+    def _keep(self, exchange: Exchange) -> None:
+        self._exchanges.append(exchange)
+        if self._session:
+            self._session.append(exchange)
+
+    async def _catch_up(self, dialogue: Dialogue) -> None:
+        """Take in what other processes have saved to this session, or deleted."""
+        saved = self._session.read()[-RUNS_KEPT:] if self._session else None
+        if saved is not None and [e.time for e in saved] != [e.time for e in self._exchanges]:
+            await dialogue.restore(saved)
+            self._exchanges = deque(saved, RUNS_KEPT)
+
+
+class _Frontend:
+    def __init__(self, on_event: Callable[[Event], None] | None, confirm: Confirm | None) -> None:
+        self._on_event = on_event
+        self._confirm = confirm
+        self._outcome: Outcome | None = None
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Outcome):
+            self._outcome = event
+        if self._on_event:
+            self._on_event(event)
+
+    async def confirm(self, request: Confirmation) -> bool:
+        answer = self._confirm(request) if self._confirm else False
+        # Only True is a yes: the "n" that input() returns is truthy too.
+        return (await answer if inspect.isawaitable(answer) else answer) is True
+
+    def stopped(self, question: str) -> Outcome:
+        """The outcome of a cancelled request, even of one that had not begun."""
+        if self._outcome is None:
+            verdict = "stopped", "Stopped."
+            self.show(Outcome(question, "stopped", *verdict, "", (), Tokens(), 0, "host"))
+        assert self._outcome
+        return self._outcome
+
+
+def _models(settings: Settings) -> tuple[LiveModel, RemoteModel | None]:
+    url = settings.base_url or os.environ.get("RKAGENT_BASE_URL") or DEFAULT_BASE_URL
+    local = LiveModel(url, find_key(settings.api_key, "RKAGENT_API_KEY", "api-key"), settings.model)
+    if not settings.handoff_url:
+        if settings.handoff_for or settings.handoff_model:
+            raise ValueError("--handoff-for and --handoff-model need --handoff-url")
+        return local, None
+    key = find_key(settings.handoff_key, "RKAGENT_HANDOFF_KEY", "handoff-key")
+    return local, RemoteModel(settings.handoff_url, key)
+
+
+def _session(settings: Settings) -> "Session | None":
+    if settings.session is None:
+        return None
+    require("cryptography", "agent", "--session")
+    from rkagent_server.agent.sessions.store import Session
+
+    key_file = settings.session_key_file
+    session = Session(settings.session, Path(key_file) if key_file else None)
+    session.prepare()
+    return session

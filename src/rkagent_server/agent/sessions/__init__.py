@@ -1,0 +1,1 @@
+"""Saved conversations: their key, their encrypted files, and what those hold."""
