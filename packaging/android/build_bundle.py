@@ -45,6 +45,8 @@ RUNTIME_NEEDS = {"libdl.so.2", "libgomp.so.1", "libpthread.so.0", "librt.so.1", 
 WHEEL_PLATFORMS = ["manylinux2014", "manylinux_2_28", "manylinux_2_31", "manylinux_2_34"]
 # tokenizers asks for the hub client, which it needs only to download.
 WITHOUT_DEPENDENCIES = ("tokenizers",)
+# The agent cannot run without its extra. These are what `rkagent` needs to say so.
+AGENT_MODULES = ("__init__", "extras", "settings", "text")
 UNUSED_STDLIB = ["curses", "dbm", "distutils", "lib2to3", "pydoc_data", "sqlite3", "test", "venv"]
 UNUSED_EXTENSIONS = ("_codecs_", "_ctypes_test", "_test", "_xx", "audioop", "ossaudiodev", "xx")
 UNUSED_IN_WHEELS = ["__pycache__", "tests", "benchmarks", "sboms", "RECORD", "*.pyi", "*.h"]
@@ -114,6 +116,15 @@ def fetch_wheels(site: Path) -> None:
     shutil.rmtree(site / "bin", ignore_errors=True)
     for pattern in UNUSED_IN_WHEELS:
         for path in list(site.rglob(pattern)):
+            remove(path)
+
+
+def copy_project(site: Path) -> None:
+    package = site / "rkagent_server"
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(PROJECT / "src/rkagent_server", package, ignore=ignore)
+    for path in list((package / "agent").iterdir()):
+        if path.stem not in AGENT_MODULES:
             remove(path)
 
 
@@ -233,11 +244,7 @@ def assemble(module: Path, work: Path, runtime: Path | None) -> None:
 
     print("Fetching the aarch64 wheels", flush=True)
     fetch_wheels(home / "packages")
-    shutil.copytree(
-        PROJECT / "src/rkagent_server",
-        home / "packages/rkagent_server",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
+    copy_project(home / "packages")
     shutil.copy(HERE / "keep_running.py", home / "packages")
     replace_sources_with_bytecode(home / "packages")
 
