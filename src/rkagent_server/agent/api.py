@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import os
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +19,7 @@ from rkagent_server.agent.settings import DEFAULT_BASE_URL, Settings, find_key
 from rkagent_server.agent.toolbox import Toolbox, open_toolbox
 from rkagent_server.agent.tools.threads import Home
 from rkagent_server.agent.trace import RUNS_KEPT, Recorder
+from rkagent_server.values.images import Image
 
 if TYPE_CHECKING:
     from rkagent_server.agent.sessions.store import Session
@@ -78,6 +79,7 @@ class AsyncAgent:
         on_event: Callable[[Event], None] | None = None,
         *,
         tools: Collection[str] | None = None,
+        _pictures: Sequence[Image] = (),
     ) -> Outcome:
         """Carry out a request. A failure of the model or of a tool is an outcome, not an error.
 
@@ -93,7 +95,7 @@ class AsyncAgent:
 
         async def run() -> Outcome:
             await self._catch_up(dialogue)
-            return await dialogue.ask(question, front, offered)
+            return await dialogue.ask(question, front, offered, _pictures)
 
         request = self._request = asyncio.create_task(run())
         try:

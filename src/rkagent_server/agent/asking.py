@@ -56,7 +56,9 @@ class Asker:
         finally:
             self.tokens += reply.tokens
             self.quirks.seen_to_copy |= reply.reasoned
-            self._recorder.reply(body, reply, time.monotonic() - started)
+            words = [replace(message, images=()) for message in messages]  # a trace has no pictures
+            told = request_body(health.model, words, tools, settings)
+            self._recorder.reply(told, reply, time.monotonic() - started)
         return reply
 
     async def _complete(self, health: Health, body: Json, show: Callable[[Event], None]) -> None:

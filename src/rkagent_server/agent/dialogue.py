@@ -10,12 +10,14 @@ from rkagent_server.agent.live_model import RemoteModel
 from rkagent_server.agent.loop import Request
 from rkagent_server.agent.memory import WHOLE_TURNS, Exchange, Memory, Turn
 from rkagent_server.agent.model import Model
+from rkagent_server.agent.pictures import about_a_picture
 from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools.registry import Entry
 from rkagent_server.agent.trace import Recorder
 from rkagent_server.agent.understanding.plan import as_given
 from rkagent_server.agent.understanding.router import Router
 from rkagent_server.values.conversation import ToolCall
+from rkagent_server.values.images import Image
 from rkagent_server.values.text import well_formed
 
 
@@ -34,7 +36,11 @@ class Dialogue:
         self.router = Router(self.registry, self.settings.always, is_instructed=is_instructed)
 
     async def ask(
-        self, question: str, front: Frontend, tools: Sequence[Entry] | None = None
+        self,
+        question: str,
+        front: Frontend,
+        tools: Sequence[Entry] | None = None,
+        pictures: Sequence[Image] = (),
     ) -> Outcome:
         """Carry out a request. Cancelling stops all of it, and `front` still sees the outcome.
 
@@ -46,7 +52,8 @@ class Dialogue:
         except asyncio.CancelledError:
             Request(self, question, as_given(()), front).stop()
             raise
-        return await Request(self, question, plan, front).run()
+        plan = about_a_picture(plan) if pictures else plan
+        return await Request(self, question, plan, front, pictures).run()
 
     def remember(self, turn: Turn, outcome: Outcome, undo: Sequence[ToolCall] | None) -> None:
         now = datetime.now(UTC).isoformat(timespec="microseconds")

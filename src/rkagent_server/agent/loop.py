@@ -34,6 +34,7 @@ from rkagent_server.agent.understanding.plan import Plan
 from rkagent_server.agent.understanding.support import UNSUPPORTED, Support
 from rkagent_server.agent.verdict import Evidence, Verdict
 from rkagent_server.values.conversation import ToolCall
+from rkagent_server.values.images import Image
 
 if TYPE_CHECKING:
     from rkagent_server.agent.dialogue import Dialogue
@@ -49,19 +50,27 @@ class State(Enum):
 
 
 class Request:
-    def __init__(self, agent: "Dialogue", question: str, plan: Plan, front: Frontend) -> None:
+    def __init__(
+        self,
+        agent: "Dialogue",
+        question: str,
+        plan: Plan,
+        front: Frontend,
+        pictures: Sequence[Image] = (),
+    ) -> None:
         self._agent = agent
         self._settings = agent.settings
         self._plan = plan
         self._front = front
-        self._turn = Turn(question, prompts.hint(plan.parts))
+        self._turn = Turn(question, prompts.hint(plan.parts), pictures=tuple(pictures))
         self._gate = Gate(plan.tools, agent.settings)
         self._support = Support(plan, agent.router.present)
         self._executor = Executor(self._gate, self._show, self._confirm, self._support)
         self._clock = Clock()
         name = self._settings.command_model if plan.is_command else self._settings.chat_model
         self._asker = Asker(agent.model, name, agent.settings, agent.recorder, self._clock)
-        self._handoff = HandOff(agent.remote, agent.settings, agent.recorder, self._confirm)
+        remote = None if pictures else agent.remote  # a picture never leaves the device
+        self._handoff = HandOff(remote, agent.settings, agent.recorder, self._confirm)
         self._answered_by: Answerer = "host"
         self._first_judged = 0  # the rounds before this one were another model's attempt
         self._started = time.monotonic()
@@ -166,7 +175,8 @@ class Request:
         return self._after(self._turn.rounds[-1], self._executor.changes[changes_before:])
 
     def _has_seen_output(self) -> bool:
-        return self._agent.memory.holds_outside_text or any(a.ran for a in self._turn.actions)
+        in_this_turn = self._turn.pictures or any(a.ran for a in self._turn.actions)
+        return bool(in_this_turn) or self._agent.memory.holds_outside_text
 
     def _after(self, actions: Sequence[Action], changes: Sequence[Action]) -> State:
         # A failure that is owed another try does not use up the round.
@@ -184,7 +194,8 @@ class Request:
 
     async def _retry(self) -> State:
         is_limited = self._settings.first_call_only and self._executor.done
-        for part in [] if is_limited else self._plan.worth_a_retry:
+        # A retry would not see the picture, on which the model's choice may have rested.
+        for part in [] if is_limited or self._turn.pictures else self._plan.worth_a_retry:
             if part.is_served:
                 continue
             self._take_step()

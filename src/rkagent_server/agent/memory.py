@@ -9,6 +9,7 @@ from rkagent_server.agent.events import Action, Outcome
 from rkagent_server.agent.text import shorten
 from rkagent_server.agent.tools.by_name import call_label
 from rkagent_server.values.conversation import ToolCall
+from rkagent_server.values.images import Image
 
 WHOLE_TURNS = 3
 WHOLE_RESULTS = 3
@@ -23,6 +24,7 @@ class Turn:
     rounds: list[list[Action]] = field(default_factory=list)
     answer: str = ""
     is_outside: bool = False  # it was saved with outside text, whatever its tools are today
+    pictures: tuple[Image, ...] = ()  # they are not remembered: only the answer is
 
     @property
     def actions(self) -> list[Action]:
@@ -71,6 +73,8 @@ class Memory:
         return any(map(self.has_outside_text, self.turns))
 
     def has_outside_text(self, turn: Turn) -> bool:
+        if turn.pictures or turn.is_outside:  # the answer may quote a picture
+            return True
         return any(self._is_outside(action, turn) for action in turn.actions)
 
     def fact(self, turn: Turn) -> str:

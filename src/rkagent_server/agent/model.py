@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rkagent_server.agent.events import Event, Tokens, Unavailable, Waiting
+from rkagent_server.agent.pictures import as_part
 from rkagent_server.agent.settings import Settings
 from rkagent_server.values.conversation import Json, Message, ToolCall
 
@@ -82,6 +83,8 @@ def request_body(
 
 def _wire_message(message: Message) -> Json:
     wire: Json = {"role": message.role, "content": message.content}
+    if message.images:
+        wire["content"] = [*map(as_part, message.images), {"type": "text", "text": message.content}]
     if message.calls:
         wire["tool_calls"] = [
             {

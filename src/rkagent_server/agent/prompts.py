@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
+from rkagent_server.agent import pictures
 from rkagent_server.agent.events import Action, LimitReached
 from rkagent_server.agent.memory import SHORT_RESULT, WHOLE_RESULTS, Memory, Turn
 from rkagent_server.agent.text import shorten
@@ -90,7 +91,8 @@ def fresh_answer(turn: Turn, budget: int, instructions: str = "") -> list[Messag
             *results,
             "Reply to the request in one short sentence, from this result.",
         )
-        return [system_message(FROM_RESULTS, instructions), Message("user", "\n\n".join(parts))]
+        request = Message("user", "\n\n".join(parts), images=turn.pictures)
+        return [system_message(FROM_RESULTS, instructions), request]
 
     return _first_that_fits(map(draft, (math.inf, *_RESULT_LENGTHS, SHORT_RESULT)), budget)
 
@@ -116,7 +118,8 @@ def _first_that_fits(drafts: Iterator[list[Message]], budget: int) -> list[Messa
 def _message_tokens(message: Message) -> int:
     calls = [[call.name, call.arguments] for call in message.calls]
     text = message.content + json.dumps(calls, ensure_ascii=False)
-    return estimate_tokens(text) + _TOKENS_PER_MESSAGE * (1 + len(calls))
+    frames = _TOKENS_PER_MESSAGE * (1 + len(calls))
+    return estimate_tokens(text) + frames + pictures.TOKENS * len(message.images)
 
 
 def _render(turns: Sequence[Turn], facts: Sequence[str], length: float) -> list[Message]:
@@ -126,7 +129,7 @@ def _render(turns: Sequence[Turn], facts: Sequence[str], length: float) -> list[
     numbers = itertools.count()
     messages = []
     for turn in turns:
-        messages.append(Message("user", turn.hint + turn.question))
+        messages.append(Message("user", turn.hint + turn.question, images=turn.pictures))
         for actions in filter(None, turn.rounds):
             calls, results = [], []
             for action, number in zip(actions, numbers, strict=False):

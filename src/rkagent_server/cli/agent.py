@@ -21,6 +21,14 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
     ask = add("ask", "act on one sentence, or answer it")
     ask.add_argument("question", nargs="+", metavar="SENTENCE")
+    ask.add_argument(
+        "--image",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a picture for the model to see; may be repeated",
+    )
     ask.add_argument("--json", action="store_true", help="print the outcome as one JSON line")
 
     chat = add("chat", "hold a conversation in the terminal")

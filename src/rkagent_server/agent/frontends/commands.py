@@ -17,6 +17,7 @@ from rkagent_server.agent.events import Event, Frontend, Outcome
 from rkagent_server.agent.frontends.lines import json_line
 from rkagent_server.agent.frontends.patrol import Reading, investigate, take_readings
 from rkagent_server.agent.frontends.terminal import Terminal
+from rkagent_server.agent.pictures import read_picture
 from rkagent_server.agent.prefixes import usual_prefixes
 from rkagent_server.agent.settings import Thresholds
 from rkagent_server.agent.text import prose, shorten
@@ -33,12 +34,14 @@ def ask(args: argparse.Namespace) -> int:
     question = " ".join(args.question)
     if not question.strip():
         raise ValueError("the question is empty")
+    pictures = [read_picture(path) for path in args.image]
     front = _JsonFrontend() if args.json else Terminal()
     # Whatever a Python tool prints must not end up among the JSON.
     with contextlib.redirect_stdout(sys.stderr), _opened(args, front) as (runner, agent):
         if agent.demo_state:
             front.note(_DEMO)
-        return EXIT_CODES[runner.run(_until_signalled(agent.ask(question, front.show))).ending]
+        request = agent.ask(question, front.show, _pictures=pictures)
+        return EXIT_CODES[runner.run(_until_signalled(request)).ending]
 
 
 def chat(args: argparse.Namespace) -> int:
