@@ -76,13 +76,13 @@ def test_the_prompt_follows_every_reference_that_validation_follows(reference):
     assert line(record(a={"$ref": reference}) | targets) == "f(a?: string)"
 
 
-def test_the_first_example_gives_only_the_required_arguments():
+def test_an_example_gives_only_the_required_arguments():
     city = {**STRING, "description": "A city, e.g. Oslo."}
     days = {"type": "integer", "minimum": 1, "maximum": 7}
     parameters = record(["city", "days"], city=city, days=days, unit=STRING)
-    [(request, call, _)] = examples(Tool("forecast", "Forecast the weather. Slow.", parameters))
+    [(request, call)] = examples(Tool("forecast", "Forecast the weather. Slow.", parameters))
     assert call == ToolCall("forecast", {"city": "Oslo", "days": 1})
-    assert request.startswith('Forecast the weather, city "Oslo", days 1. And also')
+    assert request == 'Forecast the weather, city "Oslo", days 1'
 
 
 def test_a_tool_with_no_sure_example_is_passed_over():
@@ -172,41 +172,3 @@ SCHEMAS = st.recursive(
 @given(records(SCHEMAS), records(SCHEMAS), st.text())
 def test_any_schema_gives_a_sound_prompt_with_valid_examples(first, second, description):
     check([Tool("get", description, first), Tool("get_more", description, second)])
-
-
-def test_a_tool_with_several_arguments_is_called_twice_and_once_with_a_nested_option():
-    city = {**STRING, "description": "A city, such as 'La Paz, Bolivia'."}
-    parameters = record(["city"], city=city, unit=STRING, span=record(days={"type": "integer"}))
-    [(request, plain, fuller)] = examples(Tool("forecast", "Gets a forecast.", parameters))
-    assert plain.arguments == {"city": "La Paz, Bolivia"}
-    assert fuller.arguments == {"city": "La Paz, Bolivia", "span": {"days": 19}}
-    assert request == (
-        'Can you tell me a forecast? For city "La Paz, Bolivia". '
-        'And also for city "La Paz, Bolivia", span {"days": 19}'
-    )
-
-
-def test_a_request_that_lacks_its_values_is_shown_answered_with_their_names():
-    parameters = record(["from_city", "to"], from_city=STRING, to=STRING, via=STRING)
-    said = [m.content for m in compact_prompt("", [Tool("route", "Plan a trip.", parameters)])]
-    assert said[said.index("Plan a trip") + 1] == "For that I need the from city and to."
-
-
-def test_tools_with_one_argument_at_most_get_the_shorter_examples():
-    device_tools = json.loads((DATA / "device_tools.json").read_bytes())
-    messages = compact_prompt("", [Tool(**tool["function"]) for tool in device_tools])
-    assert all(len(m.calls) <= 1 and "I need" not in m.content for m in messages)
-
-
-@pytest.mark.parametrize(
-    ("parameters", "expected"),
-    [
-        (record(a={**STRING, "default": "km"}), 'f(a?: string (default "km"))'),
-        (record(a={"description": "Loud.", "default": False}), "f(a?: any (Loud, default false))"),
-        (record(a={"description": "Defaults to 3", "default": 3}), "f(a?: any (Defaults to 3))"),
-        (record(a={"default": None}), "f(a?: any)"),
-        (record(["a"], a={"default": 3}), "f(a: any)"),
-    ],
-)
-def test_an_optional_arguments_default_is_shown_once(parameters, expected):
-    assert line(parameters) == expected

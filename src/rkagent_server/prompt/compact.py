@@ -1,13 +1,12 @@
 """Tools for a model whose template shows none: one line a tool, then a few example turns.
 
-Small changes here move a small model's accuracy a lot. Score each on tests/data/call_cases.jsonl,
-and on a sample from scripts/sample_bfcl.py.
+Small changes here move a small model's accuracy a lot. Score each on tests/data/call_cases.jsonl.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 
-from rkagent_server.prompt.examples import example_call, fuller_call
+from rkagent_server.prompt.examples import example_call
 from rkagent_server.prompt.signatures import literal, one_line, tool_line
 from rkagent_server.values.conversation import Message, Tool, ToolCall
 
@@ -41,7 +40,6 @@ _SMALL_TALK = (
 
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _READING = re.compile(r"(?:get|read|fetch|retrieve|report|returns?) (the .+)", re.IGNORECASE)
-_READING_ANYTHING = re.compile(r"(?:get|read|fetch|retrieve|report|return)(?:e?s)? (.+)", re.I)
 _MOST_NAME_WORDS = 16
 
 
@@ -51,14 +49,12 @@ def compact_prompt(system: str, tools: Sequence[Tool]) -> list[Message]:
     parts = (system.strip(), _HOW_TO_CALL, f"Tools:\n{listing}")
     usable = [(tool, call) for tool in tools if (call := example_call(tool))]
     commands = list(_commands(usable, {tool.name for tool in tools}))
-    asking = _asking_back(usable)
     question = _question(usable)
     return [
         Message("system", "\n\n".join(filter(None, parts))),
-        *(() if asking else _GREETING),  # one example in words takes the other's room
+        *_GREETING,
         *commands,
         *(_RESULT if commands else ()),
-        *asking,
         *_SUM,
         *question,
         *_SMALL_TALK,
@@ -82,33 +78,7 @@ def _commands(usable: list[tuple[Tool, ToolCall]], names: set[str]) -> Iterator[
             usable = [pair for pair in usable if pair[0].name not in {tool.name, *shorter}]
             break
     for tool, call in [pair for pair in usable if pair[1].arguments][:1] or usable[:1]:
-        yield from _two_at_once(tool, call) or _exchange(_request(tool, call), call)
-
-
-def _two_at_once(tool: Tool, call: ToolCall) -> list[Message]:
-    """Two calls in one reply, of which only the second is given an optional value."""
-    second = fuller_call(tool) if _takes_several(tool) else None
-    if second is None or second == call:
-        return []
-    request = _request(tool, call)
-    if reading := _READING_ANYTHING.fullmatch(_action(tool)):
-        # Shown only commands, a model answers a question by saying that it has no live data.
-        request = f"Can you tell me {reading[1]}? For {_given(call)}"
-    return _exchange(f"{request}. And also for {_given(second)}", call, second)
-
-
-def _asking_back(usable: list[tuple[Tool, ToolCall]]) -> list[Message]:
-    """A request that lacks its values. Unless shown one, a model makes them up."""
-    for tool, call in usable:
-        if call.arguments and _takes_several(tool):
-            needed = " and ".join(name.replace("_", " ") for name in call.arguments)
-            answer = f"For that I need the {needed}."
-            return [Message("user", _action(tool)), Message("assistant", answer)]
-    return []
-
-
-def _takes_several(tool: Tool) -> bool:
-    return len(tool.parameters.get("properties") or ()) > 1
+        yield from _exchange(_request(tool, call), call)
 
 
 def _question(usable: list[tuple[Tool, ToolCall]]) -> list[Message]:
@@ -119,16 +89,13 @@ def _question(usable: list[tuple[Tool, ToolCall]]) -> list[Message]:
     return []
 
 
-def _exchange(request: str, *calls: ToolCall) -> list[Message]:
-    return [Message("user", request), Message("assistant", calls=calls)]
+def _exchange(request: str, call: ToolCall) -> list[Message]:
+    return [Message("user", request), Message("assistant", calls=(call,))]
 
 
 def _request(tool: Tool, call: ToolCall) -> str:
-    return ", ".join(filter(None, (_action(tool), _given(call))))
-
-
-def _given(call: ToolCall) -> str:
-    return ", ".join(f"{key} {literal(value)}" for key, value in call.arguments.items())
+    given = (f"{key} {literal(value)}" for key, value in call.arguments.items())
+    return ", ".join((_action(tool), *given))
 
 
 def _action(tool: Tool) -> str:

@@ -2,17 +2,13 @@
 
 import math
 import re
-from contextlib import suppress
 from typing import Any
 
 from rkagent_server.prompt.signatures import one_line, required_names
 from rkagent_server.schemas.references import look_up
 from rkagent_server.values.conversation import Json, Tool, ToolCall
 
-_SUGGESTED = re.compile(
-    r"""(?:e\.g\.|such as|for example)[,:]? (?:(['"`])([^'"`]{1,60})\1|['"`]?([\w./:@-]*\w))""",
-    re.I,
-)
+_SUGGESTED = re.compile(r"""(?:e\.g\.|such as|for example)[,:]? ['"`]?([\w./:@-]*\w)""", re.I)
 _WORDS = ("Maple", "Harbor", "Comet", "Violet")
 _FORMATS = {
     "date": "2024-05-17",
@@ -42,26 +38,11 @@ def example_call(tool: Tool, variant: int = 0) -> ToolCall | None:
     return ToolCall(tool.name, arguments) if isinstance(arguments, dict) else None
 
 
-def fuller_call(tool: Tool) -> ToolCall | None:
-    """A second call, with other values and one optional argument: a nested one if there is one."""
-    call = example_call(tool, variant=1)
-    if call is None:
-        return None
-    extras: Json = {}
-    for name, field in list(tool.parameters.get("properties", {}).items())[:_MOST_EXAMPLE_VALUES]:
-        if name not in call.arguments:
-            with suppress(ValueError):
-                extras[name] = _Example(tool.parameters, 1, filled=True).of(field)
-    nested_first = sorted(extras.items(), key=lambda pair: not isinstance(pair[1], dict | list))
-    return ToolCall(tool.name, call.arguments | dict(nested_first[:1]))
-
-
 class _Example:
     """Makes up the least that a schema accepts. Each `variant` gives other values."""
 
-    def __init__(self, root: Json, variant: int, *, filled: bool = False) -> None:
-        """With `filled`, an object that requires nothing still gets its first member."""
-        self._root, self._variant, self._filled = root, variant, filled
+    def __init__(self, root: Json, variant: int) -> None:
+        self._root, self._variant = root, variant
         self._room = _MOST_EXAMPLE_VALUES
 
     def of(self, schema: Any) -> Any:
@@ -84,8 +65,7 @@ class _Example:
         match min(kind, key=lambda name: name == "null") if isinstance(kind, list) else kind:
             case "object":
                 fields = schema.get("properties") or {}
-                keys = required_names(schema) or (list(fields)[:1] if self._filled else [])
-                return {key: self.of(fields.get(key)) for key in keys}
+                return {key: self.of(fields.get(key)) for key in required_names(schema)}
             case "array" if schema.get("minItems", 0) <= 1 <= schema.get("maxItems", 1):
                 return [self.of(schema.get("items", True))]
             case "boolean":
@@ -110,7 +90,7 @@ class _Example:
     def _string(self, schema: Json) -> str:
         self._variant += 1
         suggested = _SUGGESTED.search(one_line(schema.get("description")))
-        made_up = suggested[2] or suggested[3] if suggested else _WORDS[self._variant % len(_WORDS)]
+        made_up = suggested[1] if suggested else _WORDS[self._variant % len(_WORDS)]
         value = _FORMATS.get(schema["format"]) if "format" in schema else made_up
         shortest, longest = schema.get("minLength", 0), schema.get("maxLength", math.inf)
         if value is None or not shortest <= len(value) <= longest:

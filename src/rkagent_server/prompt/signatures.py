@@ -75,16 +75,12 @@ class _Types:
             if field is False:
                 continue
             text = f"{name}{'' if name in required else '?'}: {self.of(field, name, depth + 1)}"
-            note = _note(field, name in required) if isinstance(field, dict) else ""
+            note = _note(field) if isinstance(field, dict) else ""
             fields.append(f"{text} ({note})" if note else text)
         return ", ".join(fields)
 
 
-def _note(field: Json, required: bool) -> str:
+def _note(field: Json) -> str:
     """What to say of a field: its description, which usually gives format and range, or those."""
     facts = (f"{key} {field[key]}" for key in ("format", "minimum", "maximum") if key in field)
-    note = one_line(field.get("description")).rstrip(".") or ", ".join(facts)
-    # A model fills in optional values unasked. Shown the default, it writes one that does no harm.
-    if not required and field.get("default") not in (None, "") and "default" not in note.lower():
-        return ", ".join(filter(None, (note, f"default {literal(field['default'])}")))
-    return note
+    return one_line(field.get("description")).rstrip(".") or ", ".join(facts)
