@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 from statistics import median
 
-TEXTS, ROUNDS = 100, 7
+TEXTS, ROUNDS, BATCHES = 100, 3, (20, 1)
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
@@ -31,11 +31,15 @@ def embed(server: str, texts: list[str]) -> list[list[float]]:
         return [item["embedding"] for item in json.load(reply)["data"]]
 
 
-def texts_a_second(server: str, texts: list[str], batch: int) -> float:
-    started = time.monotonic()
+def texts_a_second(servers: list[str], texts: list[str], batch: int) -> list[float]:
+    """The servers take turns at each request, since a shared machine's speed drifts."""
+    seconds = [0.0] * len(servers)
     for start in range(0, len(texts), batch):
-        embed(server, texts[start : start + batch])
-    return len(texts) / (time.monotonic() - started)
+        for place, server in enumerate(servers):
+            started = time.monotonic()
+            embed(server, texts[start : start + batch])
+            seconds[place] += time.monotonic() - started
+    return [len(texts) / total for total in seconds]
 
 
 def cosine(first: list[float], second: list[float]) -> float:
@@ -46,8 +50,8 @@ def cosine(first: list[float], second: list[float]) -> float:
 def main(ours: str, theirs: str) -> None:
     texts = paragraphs()
     print(f"Lowest cosine: {min(map(cosine, embed(ours, texts), embed(theirs, texts))):.4f}")
-    for batch in (TEXTS, 1):
-        rounds = [[texts_a_second(s, texts, batch) for s in (ours, theirs)] for _ in range(ROUNDS)]
+    for batch in BATCHES:
+        rounds = [texts_a_second([ours, theirs], texts, batch) for _ in range(ROUNDS)]
         first, second = map(median, zip(*rounds, strict=True))
         ratios = sorted(a / b for a, b in rounds)
         print(

@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 
 from rkagent_server.cpu.embedder import CpuEmbedder
+from rkagent_server.cpu.sources import resolve
+from rkagent_server.models.store import is_embedding_model
 from rkagent_server.values.errors import LoadError, TextTooLong
 from tests.cpu import tiny
+from tests.support.daemon import Daemon
+from tests.support.simulator import Simulator
 
 WORDS = [
     "[PAD]",
@@ -165,3 +169,22 @@ def test_a_model_whose_vectors_would_be_wrong_is_refused(embedder, tmp_path, wri
     write(tmp_path)
     with pytest.raises(LoadError, match=cause):
         embedder(tmp_path)
+
+
+def test_a_store_knows_an_embedding_model_as_a_checkpoint_and_as_gguf(model_cache, tmp_path):
+    write_bert(tmp_path / "vectors")
+    for folder, embeds in [
+        (tmp_path / "vectors", True),
+        (tiny.write_checkpoint(tmp_path / "chat"), False),
+    ]:
+        assert is_embedding_model(folder) == is_embedding_model(resolve(str(folder)).path) == embeds
+
+
+def test_it_runs_beside_a_chat_model_on_the_npu(model_cache, tmp_path):
+    weights = write_bert(tmp_path / "vectors")
+    with Daemon(Simulator(tmp_path), "--embedding-model", tmp_path / "vectors") as daemon:
+        [item] = daemon.openai().embeddings.create(model="any", input="cat").data
+        assert np.dot(item.embedding, item.embedding) == pytest.approx(1)
+        assert cosine(item.embedding, bert_rows(weights, [CLS, 6, SEP]).mean(0)) > 0.999
+        assert daemon.message()["content"] == "OK."
+        assert len(daemon.health()["loaded"]) == 2

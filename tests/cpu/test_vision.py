@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from rkagent_server.cpu.sources import resolve, tower_beside
+from rkagent_server.cpu.sources import resolve, seems_to_see, tower_beside
 from rkagent_server.cpu.tower import Aborted, Tower
 from rkagent_server.engine.backend import Flow
 from rkagent_server.values.conversation import Prompt, Sampling
@@ -69,3 +69,11 @@ def test_an_abort_ends_the_encoding(model_cache, checkpoint):
     tower = Tower(tower_beside(resolve(str(checkpoint)).path), aborted=lambda: True)
     with pytest.raises(Aborted):
         tower.encode(plain((1, 2, 3)).rgb)
+
+
+def test_that_a_model_sees_is_known_while_it_is_not_loaded(model_cache, checkpoint, tmp_path):
+    assert seems_to_see(str(checkpoint))
+    assert not seems_to_see(str(tiny.write_checkpoint(tmp_path / "blind")))
+    assert not seems_to_see("hf:owner/name")
+    tower_beside(resolve(str(checkpoint)).path).rename(model_cache / "owner--name.v1.Q8_0.tower")
+    assert seems_to_see("hf:owner/name")

@@ -35,7 +35,7 @@ def running(tmp_path_factory):
 
 @pytest.fixture
 def daemon(running):
-    running.sim.configure(bad_rows=None, prefill_ms=0, npu_fails=None)
+    running.sim.configure(bad_rows=None, prefill_ms=0, npu_fails=None, run_crash=False)
     assert embed(running, "warm").status_code == 200
     running.sim.forget()
     return running
@@ -109,9 +109,10 @@ def test_a_control_token_in_a_text_stays_text(daemon):
         ({"bad_rows": "nan"}, "bad_vector"),
         ({"bad_rows": "none"}, "run_failed"),
         ({"npu_fails": True}, "npu_failed"),
+        ({"run_crash": True}, "model_crashed"),
     ],
 )
-def test_a_bad_vector_is_an_error(daemon, fault, code):
+def test_a_bad_vector_or_a_crash_is_an_error(daemon, fault, code):
     daemon.sim.configure(**fault)
     response = embed(daemon, "a", dimensions=2)
     assert (response.status_code, response.json()["error"]["code"]) == (502, code)

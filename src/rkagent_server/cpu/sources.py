@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +72,18 @@ def tower_beside(model: Path) -> Path:
     return model.with_suffix(".tower")
 
 
+def seems_to_see(model: str) -> bool:
+    """Whether a model has a vision tower, as far as can be told with no download or conversion."""
+    with suppress(LoadError, OSError, RuntimeError):
+        if named := _HUB_NAME.fullmatch(model):
+            return tower_beside(_converted_from_hub(named["repo"])).exists()
+        path = Path(model).expanduser()
+        if path.is_dir():
+            return "vision_config" in read_json(path / "config.json")
+        return bool(path.name) and tower_beside(path).exists()
+    return False
+
+
 def _stem(file: str) -> str:
     name = Path(file).name
     split = _FIRST_PART.fullmatch(name)
@@ -100,8 +112,12 @@ def _from_folder(folder: Path) -> ModelFile:
     return ModelFile(folder.name, target)
 
 
+def _converted_from_hub(repo: str) -> Path:
+    return _converted_path(repo.replace("/", "--"))
+
+
 def _from_hub(repo: str, name: str) -> ModelFile:
-    target = _converted_path(repo.replace("/", "--"))
+    target = _converted_from_hub(repo)
     if not target.exists():
         _convert(_fetch_checkpoint(repo), target, name)
     return ModelFile(name, target)

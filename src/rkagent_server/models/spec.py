@@ -113,8 +113,11 @@ class ModelSpec:
 
     def seems_to_see(self) -> bool:
         """As far as can be told without a load."""
-        processor = self.path / "preprocessor_config.json"
-        return self.encoder() is not None or os.path.exists(processor)  # noqa: PTH110
+        from rkagent_server.cpu import sources
+
+        if self.backend == "cpu":
+            return sources.seems_to_see(self.source)
+        return self.encoder() is not None
 
     @property
     def path(self) -> Path:

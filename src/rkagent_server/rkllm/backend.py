@@ -183,10 +183,7 @@ class RkllmBackend(Backend):
             vision.close()
         handle, self._handle = self._handle, None
         if handle is not None:
-            try:
-                handle.close()
-            except RunError as error:
-                logger.warning("%s", error)
+            handle.close_or_warn()
 
     def _load_encoder(self, runtime: Runtime) -> str:
         """Say why it did not load. The model then still answers text."""

@@ -1,6 +1,5 @@
 """The Embedder on librkllmrt.so, with a handle of its own: every input empties the cache."""
 
-import logging
 from array import array
 from contextlib import suppress
 from pathlib import Path
@@ -14,8 +13,6 @@ from rkagent_server.rkllm.log import LogSource
 from rkagent_server.rkllm.parameters import LoadOptions
 from rkagent_server.values.errors import NpuFailure, RunError, TextTooLong
 from rkagent_server.values.pooling import Pooling
-
-logger = logging.getLogger(__name__)
 
 _KEPT_BY_RUNTIME = 4  # places of the context
 _CUT_MARGIN = 0.98  # tokens are not spread evenly over a text
@@ -68,10 +65,7 @@ class RkllmEmbedder(Embedder):
     def close(self) -> None:
         handle, self._handle = self._handle, None
         if handle is not None:
-            try:
-                handle.close()
-            except RunError as error:
-                logger.warning("%s", error)
+            handle.close_or_warn()
 
     def _embed(self, text: str) -> Embedded:
         handle = self._handle

@@ -207,6 +207,12 @@ class Handle:
         if handle is not None:
             self._check("rkllm_destroy", self._lib.rkllm_destroy(handle))
 
+    def close_or_warn(self) -> None:
+        try:
+            self.close()
+        except RunError as error:
+            logger.warning("%s", error)
+
     def _load(self, model: Path) -> None:
         self._lower_context(self.features.longest_context)
         self._init(model)
