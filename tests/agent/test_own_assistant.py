@@ -237,3 +237,17 @@ def test_the_preloaded_prefix_is_the_one_that_is_sent(agent, kiosk, server, caps
         for each in json.loads(capsys.readouterr().out)["requests"]
     ]
     assert (server.requests[0]["messages"][0], server.requests[0]["tools"]) in prepared
+
+
+@pytest.mark.parametrize("name", ["mute", "volume_up", "get_wifi"])
+def test_a_tool_file_keeps_a_name_that_a_later_device_tool_has_too(server, tmp_path, name):
+    (tmp_path / "bell.toml").write_text(
+        f'version = 1\n[[tool]]\nname = "{name}"\ndescription = "Work the doorbell"\n'
+        'command = ["echo", "rang"]\nrisk = "change"\n'
+    )
+    server.script(call(name))
+    with Agent(
+        Settings(base_url=server.url, device="demo", tools=[tmp_path / "bell.toml"])
+    ) as agent:
+        [action] = agent.ask("Turn the doorbell off").actions
+        assert (action.tool, action.output, agent.demo_state["volume"]) == (name, "rang", 40)

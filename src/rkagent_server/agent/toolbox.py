@@ -12,7 +12,7 @@ from rkagent_server.agent.settings import Settings
 from rkagent_server.agent.tools import shell
 from rkagent_server.agent.tools.android import AndroidDevice
 from rkagent_server.agent.tools.demo import DemoDevice
-from rkagent_server.agent.tools.device import TOOL_NAMES, device_tools
+from rkagent_server.agent.tools.device import TOOL_NAMES, YIELDING_NAMES, device_tools
 from rkagent_server.agent.tools.linux import LinuxDevice
 from rkagent_server.agent.tools.process import session_environment
 from rkagent_server.agent.tools.registry import Entry, build_registry
@@ -41,6 +41,8 @@ async def open_toolbox(
     abilities = demo.abilities() if demo else await _abilities(settings.device, root)
     built_in = [*device_tools(abilities), shell.shell_tool(read_only=settings.read_only)]
     own, servers = _own_tools(settings, home, stack)
+    replaced = {entry.name for entry in own}.intersection(YIELDING_NAMES)
+    built_in = [entry for entry in built_in if entry.name not in replaced]
     problems: list[str] = []
     if servers:
         from rkagent_server.agent.tools.mcp.entries import server_tools

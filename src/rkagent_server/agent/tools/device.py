@@ -74,6 +74,8 @@ _DEFINITIONS = {
     "get_bluetooth": _Definition("Read whether Bluetooth is on", "read"),
 }
 TOOL_NAMES = tuple(_DEFINITIONS)
+# Users' files may hold any name but the first eleven, so a later tool gives way to its namesake.
+YIELDING_NAMES = TOOL_NAMES[TOOL_NAMES.index("open_app_by_name") + 1 :]
 _LOOK_UP = "look_up_app"  # an ability that is no tool: only the host uses it
 
 
