@@ -116,6 +116,12 @@ def _starts_anew(clause: Clause, word: Word) -> bool:
         return False
     if clause.is_question and not word.has("polite"):
         return False
+    is_a_place = clause.at(0, "of") and clause.places(*ACTS) == [0]  # "on the player set it to 5"
+    lifts_mute = clause.words[-1].has("mute") and word.has("off")  # 静音关掉
+    if is_a_place or lifts_mute:
+        return False
+    if clause.words[-1].has("softens") and _turns_to_another(clause, word):
+        return True
     if word.has(*NAMED) and clause.has(*NAMED) and not clause.has(*word.tags):
         return not clause.words[-1].has(*NAMED, "of", "filler", "mine") or clause.at(
             len(clause.words) - 1, "on"
@@ -123,6 +129,14 @@ def _starts_anew(clause: Clause, word: Word) -> bool:
     if clause.has(*_OBJECTS):
         return word.has("verb", "opener", "polite", "not")
     return bool(clause.strangers) and clause.has("verb") and word.has("verb", "polite")
+
+
+def _turns_to_another(clause: Clause, word: Word) -> bool:
+    """After 声音大点, the screen or a complaint is a new matter."""
+    heard, seen = ("volume", "sound"), ("brightness", "screen", "light")
+    if clause.has(*heard):
+        return word.has(*seen, "too")
+    return clause.has(*seen) and word.has(*heard, "too")
 
 
 def _with_fragments_joined(clauses: list[Clause]) -> list[Clause]:

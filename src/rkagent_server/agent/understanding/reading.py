@@ -3,26 +3,17 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
+from rkagent_server.agent.understanding.asides import with_asides_apart
 from rkagent_server.agent.understanding.clauses import ACTS, NAMED, Clause, clauses_of
+from rkagent_server.agent.understanding.kinds import Kind, kind_of
 from rkagent_server.agent.understanding.language import FALLBACK, Language, languages
-from rkagent_server.agent.understanding.levels import is_complaint
+from rkagent_server.agent.understanding.levels import direction, is_complaint
 from rkagent_server.agent.understanding.ownership import subject_of
-from rkagent_server.agent.understanding.wishes import FOREIGN, Wish, leaning_on, wish_in
+from rkagent_server.agent.understanding.wishes import FOREIGN, PLAYING, Wish, leaning_on, wish_in
 from rkagent_server.agent.understanding.words import language_of, words_of
 
 LONGEST_READ = 2000  # characters
-Kind = Literal[
-    "device",  # it has a wish
-    "machine",  # a command could find it out, or do it
-    "deed",  # an order for something that no built-in tool does
-    "lookup",  # a question whose answer a model cannot know, such as the weather
-    "question",  # any other question
-    "talk",  # general knowledge, writing, and supposing
-    "forbidden",
-    "remark",  # a greeting, a reason or a statement
-]
 
 
 @dataclass(frozen=True)
@@ -46,11 +37,12 @@ def read(sentence: str, last: Wish | None = None, usual: Language | None = None)
     """`last` is the wish that a follow-up leans on, and `usual` the language spoken so far."""
     text = unicodedata.normalize("NFKC", sentence)[:LONGEST_READ]
     language = language_of(text, usual or languages()[FALLBACK])
-    clauses = clauses_of(text, words_of(text, language))
+    spoken = clauses_of(text, words_of(text, language))
+    clauses = list(with_asides_apart(spoken, language.topic_first))
     # A condition governs its whole sentence, and nothing here can wait for one. Nor can a
     # sentence be obeyed whose end was not read.
     blocked = len(sentence) > LONGEST_READ or any(
-        clause.has("if", "suppose") and not clause.has("reason") for clause in clauses
+        clause.has("if", "suppose") and not clause.has("reason") for clause in spoken
     )
     meanings: list[Meaning] = []
     for place, clause in enumerate(clauses):
@@ -64,20 +56,19 @@ def read(sentence: str, last: Wish | None = None, usual: Language | None = None)
             supposes = any(each.has("suppose") for each in clauses)
             meanings.append(Meaning(clause, "talk" if supposes else "deed"))
         else:
-            meanings.append(Meaning(clause, "device" if wish else _kind(clause, language), wish))
+            meanings.append(Meaning(clause, "device" if wish else kind_of(clause, language), wish))
         last = _topic(meanings[-1]) or last
-    return Reading(language, _without_echoes(_without_grounds(meanings)))
+    return Reading(language, _without_echoes(_without_grounds(_without_motives(meanings))))
 
 
 def _wish(
     clauses: Sequence[Clause], before: Sequence[Meaning], last: Wish | None, language: Language
 ) -> Wish | None:
     clause, *after = clauses
+    if clause.has("reason"):
+        return None
     subject = subject_of(clause)
-    # After "the lamp is too bright", "lower the brightness" is still about the lamp.
-    if subject and any(
-        each.kind == "deed" and subject_of(each.clause) == subject for each in before
-    ):
+    if subject and any(_is_foreign(each) and _owns(each.clause, clause) for each in before):
         return None
     leans_back = clause.is_continued or clause.has("again", "asks_too")
     if last and leans_back and (wish := leaning_on(last, clause)):
@@ -96,6 +87,29 @@ def _wish(
     return wish
 
 
+def _is_foreign(meaning: Meaning) -> bool:
+    """Whether it orders or describes something that may not be ours."""
+    if meaning.wish:
+        return not meaning.wish.is_sure
+    clause = meaning.clause
+    describes = clause.has("is") and clause.has("light") and bool(clause.strangers)
+    return meaning.kind == "deed" or (describes and not clause.has("screen"))
+
+
+def _owns(deed: Clause, clause: Clause) -> bool:
+    """After "the lamp is too bright" or "turn on the lamp", "the brightness" is the lamp's."""
+    subject = subject_of(clause)
+    if subject_of(deed) == subject:
+        return not _makes_up_for(deed, clause)
+    is_lit = deed.has("on") and not deed.has("errand")
+    return is_lit and subject == "brightness" and not clause.has("screen", "device")
+
+
+def _makes_up_for(complaint: Clause, order: Clause) -> bool:
+    """In "the street is noisy, turn the volume up", the order cannot be for the street."""
+    return is_complaint(complaint) and direction(complaint) * direction(order) < 0
+
+
 def _is_a_bare_noun(clause: Clause) -> bool:
     return len(clause.words) == 1 and clause.has_firmly("machine", *NAMED) and not clause.has(*ACTS)
 
@@ -108,71 +122,24 @@ def _topic(meaning: Meaning) -> Wish | None:
     if meaning.kind in ("deed", "lookup"):
         return Wish(FOREIGN, meaning.kind, name=subject)
     if subject and (not meaning.clause.strangers or meaning.kind != "talk"):
-        return Wish(subject, "read")
+        is_playing = meaning.clause.has("media") and not meaning.clause.has(*NAMED)
+        return Wish(subject, "read", name=PLAYING if is_playing else "")
     return Wish(FOREIGN, "") if meaning.clause.strangers else None
 
 
-def _kind(clause: Clause, language: Language) -> Kind:
-    if clause.has("talk", "suppose") and not _asks_for_a_deed(clause):
-        return "talk"
-    is_negated = clause.has("not") and clause.has(*ACTS) and not clause.has("is", "enough")
-    if clause.forbids or (is_negated and not (clause.strangers or clause.is_question)):
-        return "forbidden"
-    if clause.has("reason"):
-        return "remark"
-    if _is_about_the_machine(clause):
-        return "machine"
-    if clause.is_question and not _asks_for_a_deed(clause):
-        is_personal = clause.has("mine", "day", "weekday", "on", "off", "open")
-        is_measured = clause.has("gauge") and not clause.has("of")
-        is_of_a_thing = (clause.strangers or clause.has("app", "machine")) and not clause.has(
-            "greeting"
-        )
-        lookup = clause.has("live") or ((is_personal or is_measured) and is_of_a_thing)
-        return "lookup" if lookup and not clause.has("why") else "question"
-    return "deed" if _is_an_order(clause, language) else "remark"
+def _without_motives(meanings: Sequence[Meaning]) -> list[Meaning]:
+    """In "turn on Bluetooth, I want to use my headphones", nothing is left undone."""
+    orders = [each.clause for each in meanings if each.wish and each.wish.is_sure]
 
+    def is_a_motive(clause: Clause) -> bool:
+        follows = any(order.words[0].start < clause.words[0].start for order in orders)
+        is_an_aim = follows and clause.at(0, "aim")
+        return is_an_aim or any(_makes_up_for(clause, order) for order in orders)
 
-def _asks_for_a_deed(clause: Clause) -> bool:
-    """Whether a verb of doing comes before any word of talking: "send Kim a joke"."""
-    first = next((w for w in clause.words if not w.has("polite", "greeting", "filler", "to")), None)
-    if first is None or clause.has("compose", "asks"):
-        return False
-    return first.has("errand") or (first.has("verb") and first.has("open", "on", "off"))
-
-
-def _is_about_the_machine(clause: Clause) -> bool:
-    if clause.has_firmly("machine"):
-        states = clause.has("is", "told") and not clause.is_question
-        return not (states and clause.strangers and not clause.has("device"))
-    if clause.strangers or clause.has("place", "home", "next", "weekday") or clause.value("day"):
-        return False
-    if clause.has("verb") and not (clause.is_question or clause.has("show")):
-        return clause.has("device") and clause.has("machine", "halts")
-    is_ours = clause.has("device") and clause.is_question and not clause.has("mine")
-    return clause.has("machine") or is_ours
-
-
-def _is_an_order(clause: Clause, language: Language) -> bool:
-    things = ("media", "app", "machine", "screen", "light", "place", "device", "settings", *NAMED)
-    if clause.at(0, "told"):
-        return False
-    states = clause.has("is", "told") and not clause.at(0, "verb", "errand")
-    if not clause.strangers and not clause.has(*things):
-        return not states and clause.has(*ACTS, "minutes", "oclock") and not clause.has("greeting")
-    if clause.has("polite") or (subject_of(clause) and is_complaint(clause) and not clause.is_told):
-        return True
-    if states:
-        return False
-    if subject_of(clause) and clause.has(*ACTS, "next", "back"):
-        return True
-    if language.topic_first:
-        return clause.has("verb", "errand", "light", "mute") and not clause.at(0, "opener")
-    opening = [word for word in clause.words if not word.has("greeting", "filler")][:2]
-    if any(word.has("opener") for word in opening):
-        return False
-    switches = clause.has("on", "off", "up", "down", "mute") and len(clause.words) <= 5
-    return switches or any(word.has("verb", "errand") for word in opening)
+    return [
+        Meaning(each.clause, "remark") if each.kind == "deed" and is_a_motive(each.clause) else each
+        for each in meanings
+    ]
 
 
 def _without_grounds(meanings: Sequence[Meaning]) -> list[Meaning]:

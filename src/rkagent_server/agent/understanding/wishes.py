@@ -9,6 +9,7 @@ from rkagent_server.agent.understanding.ownership import has_its_object, is_ours
 
 RADIOS = ("wifi", "bluetooth")
 FOREIGN = "foreign"  # as a topic: the last thing spoken of was not ours
+PLAYING = "playing"  # as a topic's name: "it" is a song, and "turn it off" does not mean mute
 _NOT_IN_A_NAME = ("verb", "polite", "greeting", "filler", "mine", "program", "opener", "to")
 _TIMES = ("day", "weekday", "oclock", "clock", "hours", "hour", "later", "month")
 
@@ -86,10 +87,12 @@ def _navigation(clause: Clause) -> Wish | None:
 
 
 def _app(clause: Clause) -> Wish | None:
-    wanted = clause.has("want") and clause.has("program")
+    wanted = (clause.has("want") and clause.has("program")) or _asks_for_an_app(clause)
     if not (clause.has("open", "show") or wanted) or clause.has(*NAMED, "is", "off"):
         return None
     name = [word for word in clause.words if word.has("app") or not word.has(*_NOT_IN_A_NAME)]
+    if _asks_for_an_app(clause):
+        name = [word for word in name if word.has("app")]
     if not name or all(word.has("it", "number") for word in name):
         return None
     if any(word.has("machine") and not word.has("weak", "app") for word in name):
@@ -103,6 +106,16 @@ def _app(clause: Clause) -> Wish | None:
     )
     said = clause.sentence[name[0].start : name[-1].end]
     return Wish("app", "open", name=said, is_sure=is_known or is_called_one)
+
+
+def _asks_for_an_app(clause: Clause) -> bool:
+    """ "I need the camera" does. "I need an alarm" asks for what an app holds."""
+    others = [word for word in clause.words if not word.has("app", "on", *_NOT_IN_A_NAME)]
+    if others or len(clause.places("app")) != 1 or clause.has("content", "media", "up", "down"):
+        return False
+    if clause.at(clause.places("app")[0] - 1, "indefinite"):
+        return False  # "I want a camera"
+    return clause.has("on", "fetch") if clause.has("verb") else clause.has("polite")
 
 
 def _setting(clause: Clause, last: Wish | None, topic_first: bool) -> Wish | None:
@@ -153,7 +166,7 @@ def _follow_up(clause: Clause, last: Wish | None) -> Wish | None:
         return last
     if clause.has("is", "weak") or not clause.has("verb", "it", "up", "down"):
         return None
-    if clause.has("up", "down") and clause.has("turns", "lean"):
+    if clause.has("up", "down") and clause.has("turns", "lean") and len(clause.words) > 1:
         # With nothing to lean on, "turn it up" is what people say of sound.
         wish = _act_on("volume", clause, None)
         return Wish("", "unclear") if clause.strangers else wish
@@ -172,14 +185,17 @@ def _act_on(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
     for act in ("off", "on", "toggle"):
         if clause.has(act):
             return Wish(subject, act)
-    return Wish(subject, "on") if clause.has("want") and not clause.strangers else None
+    is_wanted = clause.has("want") or (clause.has("verb") and clause.has("starts"))
+    return Wish(subject, "on") if is_wanted and not clause.strangers else None
 
 
 def _level(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
     way, is_complaint = levels.direction(clause), levels.is_complaint(clause)
     if clause.has("is") and not (is_complaint or clause.has("polite", "verb")):
         return None
-    if clause.has("weak") and not clause.has(*NAMED):
+    if (clause.has("weak") and not clause.has(*NAMED)) or _starts_playback(clause):
+        return None
+    if _reports_a_state(clause):
         return None
     if subject == "volume" and clause.has("mute", "unmute"):
         # "Mute off" lifts it, where "sound off, mute" says one thing twice.
@@ -200,10 +216,24 @@ def _level(subject: str, clause: Clause, last: Wish | None) -> Wish | None:
     is_moved = clause.has(*SCALES, "sound", "light", "up", "down", "high", "low", "lean")
     if way and (is_moved or is_implied):
         return Wish(subject, "up" if way > 0 else "down", amount, is_complaint=is_complaint)
-    switches = clause.has("volume") or (last and is_implied)
+    switches = clause.has("volume") or (last and last.name != PLAYING and is_implied)
     if subject == "volume" and switches and clause.has("on", "off") and not clause.has(*RADIOS):
         return Wish(subject, "mute" if clause.has("off") else "unmute")
-    return None
+    is_wanted_back = clause.has("volume") and clause.has("fetch", "want") and clause.has("back")
+    return Wish(subject, "unmute") if is_wanted_back else None
+
+
+def _reports_a_state(clause: Clause) -> bool:
+    """屏幕黑了 tells what happened, and does not ask for more of it."""
+    has_become = any(clause.at(place + 1, "closes") for place in clause.places("high", "low"))
+    return has_become and not clause.has("too", "enough", "verb", "polite", "more", "less")
+
+
+def _starts_playback(clause: Clause) -> bool:
+    """In "start the radio on low volume", the level is of something that we cannot start."""
+    said = [word for word in clause.words if word.has(*ACTS, "volume", "media")]
+    is_started = len(said) > 2 and said[0].has("on") and said[1].has("media")
+    return is_started and not clause.at(0, "of") and clause.has("high", "low", "number", "level")
 
 
 def leaning_on(wish: Wish, clause: Clause, *, shares_its_verb: bool = False) -> Wish | None:

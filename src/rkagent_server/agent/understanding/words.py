@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from rkagent_server.agent.understanding.language import ATOM, Language, Tags, languages
 
 _LONGEST_PHRASE = 7  # atoms
+_NOUNS = ("volume", "brightness", "wifi", "bluetooth", "screen", "media")
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,7 @@ class Word:
     @property
     def is_stranger(self) -> bool:
         """Whether it speaks of something that no device tool has or does."""
-        return (
-            not self.tags or "errand" in self.tags or self.tags.keys() in ({"live"}, {"month_mark"})
-        )
+        return "errand" in self.tags or self.tags.keys() <= {"live", "month_mark", "ground"}
 
 
 def language_of(text: str, usual: Language) -> Language:
@@ -63,7 +62,23 @@ def words_of(text: str, language: Language) -> list[Word]:
         _, end, tags = best[start]
         words.append(Word(tags, atoms[start].start(), atoms[end - 1].end()))
         start = end
-    return _with_whole_numbers(words, language)
+    whole = _with_whole_numbers(words, language)
+    return [_in_context(whole, place, text) for place in range(len(whole))]
+
+
+def _in_context(words: Sequence[Word], place: int, text: str) -> Word:
+    """Two readings that only a word's neighbours can settle."""
+    word = words[place]
+    if place + 1 == len(words):
+        return word
+    after = words[place + 1]
+    is_one = word.tags.get("number") == 1 and not word.has("digits")
+    if is_one and place and words[place - 1].has("verb") and after.has("verb"):
+        return replace(word, tags={"filler": 0})  # 调一调 holds no amount
+    is_contracted = word.has(*_NOUNS) and text[: word.end].lower().endswith(("'s", "’s"))
+    if is_contracted and after.tags and not after.has(*_NOUNS, "settings", "detail"):
+        return replace(word, tags={**word.tags, "is": 0})  # "the sound's low"
+    return word
 
 
 def _tags_by_form(atom: re.Match[str]) -> Tags:
