@@ -10,7 +10,7 @@ from rkagent_server.agent.understanding.clauses import ACTS, NAMED, Clause
 from rkagent_server.agent.understanding.levels import is_complaint
 from rkagent_server.agent.understanding.ownership import subject_of
 
-_FRAMES = ("talk", "suppose", "if", "reason")  # they govern all that follows them
+_FRAMES = ("talk", "suppose", "if", "reason", "quotes")  # they govern all that follows them
 _NOUNS = (*NAMED, "place", "device", "home", "media")
 _LONGEST_PARTED = 40  # words
 
@@ -37,9 +37,17 @@ def _after_its_ground(clause: Clause, topic_first: bool) -> list[Clause]:
     """ "The baby is asleep so lower the volume", and 宝宝睡着了声音小一点."""
     for head, tail in _cuts(clause):
         if _is_a_whole_statement(head) and _is_a_whole_order(tail, topic_first):
+            if _points_back(head, tail):
+                break
             # "The lamp is too bright" may tell whose brightness is meant, so it is still read.
             return [head if subject_of(head) else _as_reason(head), tail]
     return [clause]
+
+
+def _points_back(ground: Clause, order: Clause) -> bool:
+    """In "the doorbell is annoying mute it", "it" is the doorbell."""
+    is_of_a_thing = bool(ground.strangers) and not (ground.at(0, "opener") or ground.has("ground"))
+    return is_of_a_thing and order.has("it") and not order.has(*NAMED, "screen", "media")
 
 
 def _is_a_whole_statement(clause: Clause) -> bool:
@@ -66,7 +74,7 @@ def _before_its_purpose(clause: Clause) -> list[Clause]:
     for head, tail in _cuts(clause):
         if head.strangers or head.is_question or head.has(*_FRAMES):
             break
-        if tail.has("suppose", "if", "asks", "asks_last", "later"):
+        if tail.has("suppose", "if", "asks", "later") or tail.words[-1].has("asks_last"):
             continue  # 关蓝牙省电吗 asks about the whole
         if _explains_a_complaint(head, tail) or _explains_an_order(head, tail):
             return [head, _as_reason(tail)]
@@ -81,7 +89,9 @@ def _explains_a_complaint(head: Clause, tail: Clause) -> bool:
     if not (is_complaint(head) and is_excess and head.has(*NAMED, "screen", "media")):
         return False
     goes_on = tail.at(0, "to", "for") or head.words[-1].has("closes")
-    return goes_on and not tail.has("verb", "up", "down", "number", "level", "mute")
+    names_an_owner = tail.at(0, "for") and tail.at(1, "definite") and tail.strangers[:1] == [2]
+    says_more = tail.has("verb", "told", "up", "down", "number", "level", "mute")
+    return goes_on and not (names_an_owner or says_more)
 
 
 def _explains_an_order(head: Clause, tail: Clause) -> bool:

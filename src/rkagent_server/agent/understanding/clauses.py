@@ -118,7 +118,8 @@ def _starts_anew(clause: Clause, word: Word) -> bool:
         return False
     is_a_place = clause.at(0, "of") and clause.places(*ACTS) == [0]  # "on the player set it to 5"
     lifts_mute = clause.words[-1].has("mute") and word.has("off")  # 静音关掉
-    if is_a_place or lifts_mute:
+    is_a_result = clause.has("too") and clause.words[-1].is_stranger and word.has("not")  # 睡不着
+    if is_a_place or lifts_mute or is_a_result:
         return False
     if clause.words[-1].has("softens") and _turns_to_another(clause, word):
         return True

@@ -8,7 +8,7 @@ from rkagent_server.agent.understanding.asides import with_asides_apart
 from rkagent_server.agent.understanding.clauses import ACTS, NAMED, Clause, clauses_of
 from rkagent_server.agent.understanding.kinds import Kind, kind_of
 from rkagent_server.agent.understanding.language import FALLBACK, Language, languages
-from rkagent_server.agent.understanding.levels import direction, is_complaint
+from rkagent_server.agent.understanding.levels import SCALES, direction, is_complaint
 from rkagent_server.agent.understanding.ownership import subject_of
 from rkagent_server.agent.understanding.wishes import FOREIGN, PLAYING, Wish, leaning_on, wish_in
 from rkagent_server.agent.understanding.words import language_of, words_of
@@ -92,7 +92,7 @@ def _is_foreign(meaning: Meaning) -> bool:
     if meaning.wish:
         return not meaning.wish.is_sure
     clause = meaning.clause
-    describes = clause.has("is") and clause.has("light") and bool(clause.strangers)
+    describes = clause.has("is") and clause.has("light", *SCALES) and bool(clause.strangers)
     return meaning.kind == "deed" or (describes and not clause.has("screen"))
 
 

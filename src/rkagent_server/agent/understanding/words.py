@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from rkagent_server.agent.understanding.language import ATOM, Language, Tags, languages
 
 _LONGEST_PHRASE = 7  # atoms
+_OF_OTHER_THINGS = {"live", "month_mark", "ground", "quotes"}
 _NOUNS = ("volume", "brightness", "wifi", "bluetooth", "screen", "media")
 
 
@@ -22,7 +23,7 @@ class Word:
     @property
     def is_stranger(self) -> bool:
         """Whether it speaks of something that no device tool has or does."""
-        return "errand" in self.tags or self.tags.keys() <= {"live", "month_mark", "ground"}
+        return "errand" in self.tags or self.tags.keys() <= _OF_OTHER_THINGS
 
 
 def language_of(text: str, usual: Language) -> Language:
