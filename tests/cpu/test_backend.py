@@ -80,6 +80,7 @@ def test_the_tokenizer_takes_any_text_from_any_thread_even_after_close(folder, l
 def test_llama_cpp_logs_only_to_our_logger_at_debug(folder, load, capfd, caplog):
     path = resolve(str(folder)).path
     capfd.readouterr()
+    caplog.clear()  # the conversion logs paths, and this test's own has "llama_" in it
     with caplog.at_level(logging.DEBUG, "rkagent_server.cpu.model"):
         run(load(path)[0], "hello")
     assert capfd.readouterr() == ("", "")

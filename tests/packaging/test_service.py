@@ -41,8 +41,10 @@ class Manager:
         self.key.touch()
         # The sample, with every example switched on.
         sample = re.sub(r"(?m)^#(?=\w+ = )", "", (FOLDER / "server.toml").read_text())
-        for name in ("model", "library"):
-            path = getattr(self.simulator, name)
+        preload = folder / "prefixes.json"
+        preload.write_text('{"messages": [{"role": "user", "content": "Hello"}]}')
+        files = {"model": self.simulator.model, "library": self.simulator.library}
+        for name, path in {**files, "preload": preload}.items():
             sample = re.sub(rf"(?m)^{name} = .*", f'{name} = "{path}"', sample)
         self.config.write_text(sample)
 
