@@ -251,3 +251,20 @@ def test_a_tool_file_keeps_a_name_that_a_later_device_tool_has_too(server, tmp_p
     ) as agent:
         [action] = agent.ask("Turn the doorbell off").actions
         assert (action.tool, action.output, agent.demo_state["volume"]) == (name, "rang", 40)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "choice"),
+    [
+        ("Is there any rice?", "required"),
+        ("Do you have batteries?", "required"),
+        ("有大米吗？", "required"),
+        ("Hello, how are you?", None),
+        ("Tell me a joke", None),
+        ("Can you order rice?", None),
+    ],
+)
+def test_a_question_is_looked_up_before_it_is_answered(agent, server, sentence, choice):
+    server.script(call("get_stock", item="it"), say("Three."))
+    agent.ask(sentence)
+    assert [request.get("tool_choice") for request in server.requests][:2] == [choice, None]

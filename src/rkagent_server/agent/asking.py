@@ -38,7 +38,13 @@ class Asker:
         return self._health
 
     async def ask(
-        self, memory: Memory, turn: Turn, offered: Sequence[Entry], show: Callable[[Event], None]
+        self,
+        memory: Memory,
+        turn: Turn,
+        offered: Sequence[Entry],
+        show: Callable[[Event], None],
+        *,
+        must_call: bool = False,
     ) -> Reply:
         settings, health = self._settings, await self.wait(show)
         context = settings.context or health.context or DEFAULT_CONTEXT
@@ -49,6 +55,8 @@ class Asker:
         else:
             messages = prompts.conversation(memory, turn, tools, budget, settings.instructions)
         body = request_body(health.model, messages, tools, settings)
+        if must_call:
+            body["tool_choice"] = "required"
         reply = self.reply = Reply()
         started = time.monotonic()
         try:

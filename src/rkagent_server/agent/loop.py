@@ -236,8 +236,11 @@ class Request:
             return reply
         await self._asker.wait(show)
         self._asker.reply = Reply()
+        must_call = self._plan.must_look_up and bool(offered) and not self._turn.rounds
         try:
-            return await self._asker.ask(self._agent.memory, self._turn, offered, show)
+            return await self._asker.ask(
+                self._agent.memory, self._turn, offered, show, must_call=must_call
+            )
         finally:
             self._take_reply(self._asker.reply, "local", offered)
 

@@ -47,6 +47,7 @@ class Plan:
     replies: list[str] = field(default_factory=list)  # keys of what the host must say itself
     wants_words: bool = False  # some of it is for the model to answer
     needs_a_tool: bool = False  # with no result, the model's words would be invented
+    must_look_up: bool = False  # a standing look-up comes first, or the model invents a yes
     is_fiction: bool = False  # "I opened the door" in a story claims nothing
 
     @property

@@ -66,6 +66,7 @@ class Router:
         self._settle(plan, rest)
         self._defer_to_owner(plan, reading.meanings)
         plan.tools = self._offered(plan.parts)
+        plan.must_look_up = self._must_look_up(plan, reading.meanings)
         before.move_on(plan, reading.meanings, self._own)
         return plan
 
@@ -148,6 +149,17 @@ class Router:
         if self._always and plan.clauses and not (plan.parts or plan.replies):
             reads = [entry for entry in self._always if entry.risk == "read"]
             plan.parts.append(Part(plan.clauses[0], self._always, named=reads, is_owed=False))
+
+    def _must_look_up(self, plan: Plan, meanings: Sequence[Meaning]) -> bool:
+        """A call is demanded only where every call that could follow is a read."""
+        if not (self._always and plan.tools) or plan.owed:
+            return False
+        asks = any(
+            (_may_be_looked_up(each) or (plan.needs_a_tool and each.clause.is_question))
+            and (each.clause.strangers or not each.clause.has("greeting"))
+            for each in meanings
+        )
+        return asks and all(entry.risk == "read" for entry in plan.tools)
 
     async def _calls_for(self, wish: Wish) -> list[ToolCall]:
         if wish.act == "unclear":
