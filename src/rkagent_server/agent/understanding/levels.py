@@ -60,7 +60,9 @@ def amount(clause: Clause, way: int) -> Amount | None:
     if places:
         return _from_number(clause, places, way)
     if (level := clause.value("level")) is not None:
-        return Amount(level, is_share=True, is_target=not _follows(clause, "level", "by"))
+        is_moved = clause.has("fraction") and way and not clause.has("to")  # "up a quarter"
+        is_step = is_moved or _follows(clause, "level", "by")
+        return Amount(level, is_share=True, is_target=not is_step)
     if way and clause.has("extreme"):
         return Amount(100 if way > 0 else 0, is_share=True, is_target=True)
     if way and clause.has("large") and not is_complaint(clause):
@@ -73,7 +75,8 @@ def factor(clause: Clause, way: int) -> float | None:
     times = clause.value("times")
     if times is None or (clause.has("level") and (not way or _follows(clause, "level", "to"))):
         return None
-    return 1 + times / 100 if way > 0 and times < 100 else times / 100
+    is_added = way > 0 and times < 100 and (_compares(clause) or not clause.has("plain"))
+    return 1 + times / 100 if is_added else times / 100
 
 
 def _from_number(clause: Clause, places: list[int], way: int) -> Amount:
@@ -87,13 +90,26 @@ def _from_number(clause: Clause, places: list[int], way: int) -> Amount:
     said = value if word.has("digits") else None
     before = [each for each in clause.words[:first] if not each.has("filler", "before")][-1:]
     is_target = any(each.has("to") for each in before) or not (way or clause.has("by"))
+    is_target |= _measures_a_state(clause, last)
     if clause.at(last + 1, "out_of") and clause.at(last + 2, "number"):
         value, is_share = 100 * value / (clause.words[last + 2].tags["number"] or 1), True
+    elif clause.at(last + 1, "tenths"):
+        value, is_share = value * 10, True
     elif clause.at(last + 1, "notch") and not is_target:
         value, is_share = value * STEP, True
     elif 0 < value < 1 and not is_share:
         value, is_share = value * 100, True
     return Amount(value, is_share, is_target, said)
+
+
+def _measures_a_state(clause: Clause, place: int) -> bool:
+    """ "80% bright" and "low, 10" are levels, where "80% brighter" and 大10 are steps."""
+    following = place + 1 + clause.at(place + 1, "percent", "tenths")
+    return (clause.has("plain") or clause.at(following, "high")) and not _compares(clause)
+
+
+def _compares(clause: Clause) -> bool:
+    return clause.has("up", "down", "more", "less", "too", "enough", "by")
 
 
 def _follows(clause: Clause, tag: str, preposition: str) -> bool:
