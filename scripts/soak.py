@@ -64,6 +64,10 @@ def exchange(port, number):
     path, body = request_for(kind, word, stream)
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         connection.request("POST", path, json.dumps(body))
+        if kind == "leave" and stream and chance.random() < 0.5:
+            # On a slow machine every random moment below falls before the run starts.
+            next((line for line in connection.getresponse() if b"own" in line), None)
+            return "left"
         if kind == "leave":
             time.sleep(chance.random() * 0.15)
             return "left"

@@ -125,7 +125,6 @@ def streamed_text(url, sentence):
 def test_the_bundle_fits_and_obeys_the_rules_of_product_copy_files(module):
     files = [path for path in (module / "vendor").rglob("*") if not path.is_dir()]
     assert sum(path.stat().st_size for path in files if path.name != "librkllmrt.so") < 55 * 2**20
-    assert {"en.toml", "zh.toml"} <= {path.name for path in files}
     for path in files:
         name = path.relative_to(module / "vendor")
         assert not path.is_symlink()

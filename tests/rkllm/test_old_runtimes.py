@@ -46,7 +46,7 @@ def test_a_client_that_leaves_ends_the_run(old):
     old.sim.configure(token_ms=5)
     body = {"messages": user("Count sheep."), "stream": True}
     with old.http.stream("POST", "/v1/chat/completions", json=body) as response:
-        next(response.iter_lines())
+        next(line for line in response.iter_lines() if "sheep" in line)
     old.sim.wait_for(lambda event: event.get("ended") == "aborted")
     assert old.message()["content"] == "Next."
 
