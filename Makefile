@@ -12,6 +12,9 @@ BACKEND := $(if $(filter %.rkllm,$(MODEL)),base,cpu)
 PRELOAD ?= $(if $(RKAGENT_PRELOAD)$(RKAGENT_CONFIG)$(findstring --config,$(FLAGS)),,$(VENV)/prefixes.json)
 SERVE_FLAGS = $(addprefix --preload ,$(PRELOAD)) $(FLAGS)
 
+# The tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 # These reach the commands as variables, so that neither make nor the shell reads what they hold.
 unexport Q PULL
 ask: export QUESTION := $(value Q)
@@ -39,7 +42,7 @@ card: $(VENV)/.agent
 	@exec $(BIN)/rkagent card --device demo $(FLAGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 3 --dist loadfile $(FLAGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(FLAGS)
 
 test-slow: $(VENV)/.test $(VENV)/.clients
 	$(BIN)/pytest -m "slow and not real_model" $(FLAGS)

@@ -82,6 +82,7 @@ def daemon(tmp_path_factory, request):
 
 @settings(max_examples=150)
 @given(schema=SCHEMAS, value=VALUES, as_tool=st.booleans())
+@pytest.mark.slow
 def test_no_schema_gives_a_500(daemon, schema, value, as_tool):
     daemon.sim.says(tagged("f", a=value))
     tools = [{"function": {"name": "f", "parameters": schema}}]

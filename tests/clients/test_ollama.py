@@ -39,6 +39,7 @@ def check_snippet(daemon, section, program, file):
     assert call in prompt and "The brightness is 150." in prompt
 
 
+@pytest.mark.slow
 def test_the_python_snippet(daemon, tmp_path):
     check_snippet(daemon, "Python", sys.executable, tmp_path / "snippet.py")
 

@@ -50,6 +50,7 @@ def test_a_command_stays_cheap_through_evictions_aborts_and_a_restart(tmp_path, 
 
 @pytest.mark.parametrize("fault", ["resume_loses_prefix", "no_prefix_reuse"])
 @pytest.mark.parametrize("abi", ["1.2", "1.3"])
+@pytest.mark.slow
 def test_a_snapshot_makes_up_for_a_runtime_that_loses_its_prefix(tmp_path, abi, fault):
     with Daemon(Simulator(tmp_path, abi, **{fault: True})) as daemon:
         warm(daemon)

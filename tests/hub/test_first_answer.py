@@ -27,6 +27,7 @@ def terminal(hub, tmp_path):
     return terminal
 
 
+@pytest.mark.slow
 def test_two_commands_give_a_first_answer_and_then_need_no_hub(hub, terminal):
     block = re.search(r"```sh\n(make run PULL=.*?)```", (ROOT / "README.md").read_text(), re.S)
     make, curl = (line.partition("  #")[0] for line in block[1].splitlines())
@@ -43,6 +44,7 @@ def test_two_commands_give_a_first_answer_and_then_need_no_hub(hub, terminal):
         hub.reset()
 
 
+@pytest.mark.slow
 def test_getting_a_model(terminal):
     pull, serve, list_and_remove = blocks("get-a-model.md")
     assert "Template: the built-in qwen2.5 format" in terminal.run(pull)

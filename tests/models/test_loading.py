@@ -74,6 +74,7 @@ def test_auto_loads_again_with_the_runtimes_template_when_raw_mode_fails(tmp_pat
         {"resume_broken": "error", "clear_keeps_pause": True},
     ],
 )
+@pytest.mark.slow
 def test_a_runtime_that_cannot_resume_falls_back_to_parsing(tmp_path, abi, fault):
     with Daemon(Simulator(tmp_path, abi, **fault)) as daemon:
         assert daemon.health()["steering"] is False

@@ -110,6 +110,7 @@ def test_a_hang_in_destroy_only_delays_the_switch(tight):
         tight.sim.configure(destroy_hang=False)
 
 
+@pytest.mark.slow
 def test_a_stream_stays_alive_while_its_model_loads(tight):
     tight.reply(model=SMALL)
     tight.sim.configure(init_hang=True)

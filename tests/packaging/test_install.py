@@ -68,6 +68,7 @@ def test_one_command_installs_and_starts_the_service(board):
         (9999, "Ready: serving qwen", "Loading qwen"),
     ],
 )
+@pytest.mark.slow
 def test_the_installer_waits_for_a_cold_load_and_reports_its_end(board, seconds, outcome, printed):
     clock = board.write("clock", "0\n")
     board.stub("sleep", f'read -r now <"{clock}"; echo $((now + $1)) >"{clock}"')

@@ -149,6 +149,7 @@ def test_the_credential_is_the_key_and_the_journal_holds_no_secrets(manager):
     assert "sesame" not in journal
 
 
+@pytest.mark.slow
 def test_the_pings_stop_when_the_npu_hangs(manager):
     manager.start("--stall-timeout=2")
     assert manager.send("fine").getresponse().status == 200

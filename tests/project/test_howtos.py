@@ -71,6 +71,7 @@ def terminal(tmp_path):
     return Terminal(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_first_answer(terminal):
     _install, doctor, start, curl, ask = blocks("first-answer.md")
     assert "failure 0" in terminal.run(doctor)
@@ -81,6 +82,7 @@ def test_a_first_answer(terminal):
         assert "Ready: serving" in daemon.log()
 
 
+@pytest.mark.slow
 def test_connecting_a_client(terminal):
     make_key, start, check, stream = blocks("connect-a-client.md")
     terminal.run(make_key)
@@ -100,6 +102,7 @@ def test_adding_a_tool(terminal, served):
     assert listed in terminal.run(read, served)
 
 
+@pytest.mark.slow
 def test_finding_out_why_it_does_not_start(terminal):
     health, doctor = blocks("why-it-does-not-start.md")
     cause = blocks("why-it-does-not-start.md", "text")[0].strip()

@@ -227,6 +227,7 @@ def test_gemma_4_of_any_size_is_warned_of_the_runtimes_tokenizer(tmp_path):
     ],
     ids=["llama3.2", "gemma3", "gemma4", "minicpm5", "phi4-mini"],
 )
+@pytest.mark.slow
 def test_the_daemon_serves_a_bare_file(tmp_path, file, family, added_bos, eos, opening, call):
     sim = Simulator(
         tmp_path, model_name=f"{file}.rkllm", eos=eos, bos=added_bos, adds_bos=bool(added_bos)
