@@ -42,10 +42,10 @@ card: $(VENV)/.agent
 	@exec $(BIN)/rkagent card --device demo $(FLAGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 4 --dist loadfile $(FLAGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(FLAGS)
 
 test-slow: $(VENV)/.test $(VENV)/.clients
-	$(BIN)/pytest -m "slow and not real_model" $(FLAGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "slow and not real_model" $(FLAGS)
 
 test-model: $(VENV)/.test $(VENV)/.cpu
 	$(BIN)/pytest -m real_model $(FLAGS)

@@ -10,8 +10,9 @@ from tests.support.daemon import Daemon, tagged
 from tests.support.rkagent import ask, prefixes_file, rkagent
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_the_first_command_is_as_quick_as_any_also_after_a_restart(tmp_path):
     sim, preload = Simulator(tmp_path), prefixes_file(tmp_path)
     with Daemon(sim, "--preload", preload):

@@ -15,6 +15,8 @@ from tests.clients.test_clients import HERE, output_of
 from tests.support.daemon import tagged, user
 from tests.support.store import LARGE, SMALL, store_daemon
 
+pytestmark = pytest.mark.slow
+
 PAGE = (HERE.parents[1] / "docs" / "ollama.md").read_text()
 SNIPPETS = dict(re.findall(r"^### (\w+)\n\n```\w+\n(.*?)^```", PAGE, re.M | re.S))
 NPM_PACKAGE = "ollama@0.6.4"
@@ -39,12 +41,10 @@ def check_snippet(daemon, section, program, file):
     assert call in prompt and "The brightness is 150." in prompt
 
 
-@pytest.mark.slow
 def test_the_python_snippet(daemon, tmp_path):
     check_snippet(daemon, "Python", sys.executable, tmp_path / "snippet.py")
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 def test_the_javascript_client(daemon, tmp_path):
     output_of(
@@ -65,7 +65,6 @@ console.log(JSON.stringify([
     assert json.loads(printed) == ["It is", ["completion", "tools"], 1, [501, "string"]]
 
 
-@pytest.mark.slow
 def test_langchain(daemon, tmp_path):
     chat = pytest.importorskip("langchain_ollama").ChatOllama
     check_snippet(daemon, "LangChain", sys.executable, tmp_path / "snippet.py")

@@ -9,6 +9,8 @@ import pytest
 from rkagent_server.doctor.port_check import check_port
 from tests.support.daemon import Daemon
 
+pytestmark = pytest.mark.slow
+
 CHECKS = """settings soc driver device domain library dependencies model template memory governor
 temperature port"""
 

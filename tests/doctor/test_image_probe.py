@@ -7,6 +7,8 @@ import pytest
 from tests.support.daemon import clean_environment
 from tests.support.encoder import SeeingSimulator
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("abi", "faults", "status", "words"),
@@ -17,7 +19,6 @@ from tests.support.encoder import SeeingSimulator
         ("1.3", {"encoder_fails": "run"}, "failure", "rknn_run returned -1"),
     ],
 )
-@pytest.mark.slow
 def test_the_probe_shows_a_red_square_and_then_a_blue_one(tmp_path, abi, faults, status, words):
     sim = SeeingSimulator(tmp_path, abi)
     sim.configure(**faults)

@@ -7,6 +7,8 @@ import pytest
 from tests.support.daemon import Daemon, user
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
+
 STORY = "My grandmother kept bees behind the old mill. " * 40
 
 

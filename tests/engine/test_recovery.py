@@ -12,6 +12,8 @@ from rkagent_server.values.errors import LoadError
 from tests.support.daemon import Daemon, wait_until
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
+
 
 def loads(sim):
     return sum(event["call"] == "init" for event in sim.events())
@@ -27,7 +29,6 @@ def test_a_passing_failure_heals_with_no_restart(tmp_path):
         assert daemon.health()["error"] is None and daemon.message()["content"] == "OK."
 
 
-@pytest.mark.slow
 def test_a_file_that_arrives_is_loaded_only_once_it_is_whole(tmp_path):
     sim = Simulator(tmp_path)
     content = sim.model.read_bytes()

@@ -8,6 +8,8 @@ from rkagent_server.prompt.builtin import builtin_source
 from tests.support.daemon import DEVICE_TOOLS, Daemon, tagged, user
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
+
 BRIGHTER = tagged("set_brightness", value=150)
 BRIGHTER_CALL = [("set_brightness", {"value": 150})]
 
@@ -74,7 +76,6 @@ def test_auto_loads_again_with_the_runtimes_template_when_raw_mode_fails(tmp_pat
         {"resume_broken": "error", "clear_keeps_pause": True},
     ],
 )
-@pytest.mark.slow
 def test_a_runtime_that_cannot_resume_falls_back_to_parsing(tmp_path, abi, fault):
     with Daemon(Simulator(tmp_path, abi, **fault)) as daemon:
         assert daemon.health()["steering"] is False

@@ -13,6 +13,8 @@ from tests.support.processes import children, is_running
 from tests.support.simulator import Simulator
 from tests.support.store import LARGE, SMALL, add_model, store_daemon
 
+pytestmark = pytest.mark.slow
+
 
 def error_of(response):
     return response.status_code, response.json()["error"]["code"]
@@ -110,7 +112,6 @@ def test_a_hang_in_destroy_only_delays_the_switch(tight):
         tight.sim.configure(destroy_hang=False)
 
 
-@pytest.mark.slow
 def test_a_stream_stays_alive_while_its_model_loads(tight):
     tight.reply(model=SMALL)
     tight.sim.configure(init_hang=True)

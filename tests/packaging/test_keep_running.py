@@ -16,6 +16,8 @@ from tests.support import android
 from tests.support.daemon import clean_environment, user, wait_until
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = android.INIT_RC.parent / "android/keep_running.py"
 
 
@@ -28,7 +30,6 @@ def test_init_has_no_cause_to_count_an_exit_or_to_reboot():
     assert command[command.index("-m") + 1] == SCRIPT.stem
 
 
-@pytest.mark.slow
 def test_a_crashed_daemon_comes_back_and_a_stop_ends_both_processes(tmp_path):
     sim, log = Simulator(tmp_path), tmp_path / "log"
     flags = ["--model", sim.model, "--library", sim.library, "--port=0", "--cache-size=0"]

@@ -16,6 +16,8 @@ import pytest
 
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).resolve().parents[2] / "packaging/systemd"
 # Only the new process knows the id that LISTEN_PID must hold.
 LAUNCHER = """
@@ -149,7 +151,6 @@ def test_the_credential_is_the_key_and_the_journal_holds_no_secrets(manager):
     assert "sesame" not in journal
 
 
-@pytest.mark.slow
 def test_the_pings_stop_when_the_npu_hangs(manager):
     manager.start("--stall-timeout=2")
     assert manager.send("fine").getresponse().status == 200

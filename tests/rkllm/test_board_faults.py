@@ -8,6 +8,8 @@ import pytest
 from tests.support.daemon import DEVICE_TOOLS, Daemon, stream_events, tagged, user, wait_until
 from tests.support.simulator import Simulator
 
+pytestmark = pytest.mark.slow
+
 SENTENCE = "The kettle is on the stove."
 
 

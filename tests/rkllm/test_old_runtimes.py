@@ -5,6 +5,8 @@ import pytest
 from tests.support.daemon import DEVICE_TOOLS, Daemon, stream_events, tagged, user, wait_until
 from tests.support.simulator import OLD_ABIS, Simulator
 
+pytestmark = pytest.mark.slow
+
 BRIGHTER = tagged("set_brightness", value=150)
 BRIGHTER_CALL = [("set_brightness", {"value": 150})]
 
