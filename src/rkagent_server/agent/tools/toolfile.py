@@ -9,6 +9,7 @@ import pydantic
 
 from rkagent_server.agent.tools import process
 from rkagent_server.agent.tools.command_check import read_command
+from rkagent_server.agent.tools.file_errors import faults_at
 from rkagent_server.agent.tools.placeholders import Slot, placeholders, substitute
 from rkagent_server.agent.tools.registry import DEFAULT_TIMEOUT, Entry, Risk, Said
 from rkagent_server.values.conversation import Json
@@ -59,14 +60,8 @@ def load_toolfile(path: Path) -> list[Entry]:
         raise ValueError(f"{path}: no tools; each starts with [[tool]]")
     entries = []
     for number, table in enumerate(tables, 1):
-        where = f"{path}: tool {table.get('name', number)}"
-        try:
+        with faults_at(f"{path}: tool {table.get('name', number)}"):
             entries.append(_Program(_Declared.model_validate(table), path).entry())
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{where}: {first['loc'][0]}: {first['msg']}") from None
-        except ValueError as error:
-            raise ValueError(f"{where}: {error}") from None
     return entries
 
 

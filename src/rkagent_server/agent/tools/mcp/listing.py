@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
+from rkagent_server.agent.tools.file_errors import faults_at
 from rkagent_server.client.addresses import parse_url
 from rkagent_server.values.textfiles import read_file
 
@@ -58,18 +59,13 @@ def read_servers(path: Path) -> list[Server]:
         raise ValueError(f"{path}: it lists more than {MOST_SERVERS} servers")
     servers = []
     for name, entry in listed.items():
-        try:
+        with faults_at(f"{path}: server {name}"):
             if not isinstance(entry, dict):
                 raise ValueError("its entry is not an object")
             if not isinstance(is_off := entry.get("disabled", False), bool):
                 raise ValueError("disabled is true or false")
             if not is_off:
                 servers.append(_server(name, entry, path))
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{path}: server {name}: {first['loc'][0]}: {first['msg']}") from None
-        except ValueError as error:
-            raise ValueError(f"{path}: server {name}: {error}") from None
     return servers
 
 
