@@ -113,14 +113,17 @@ def soak(requests, clients, abi):
         return {**report, "runtime": sim.counters()}
 
 
-def faults_in(report):
+def growth_in(report):
     before, after = report["before"], report["after"]
-    checks = {
-        "native runs overlapped": report["runtime"]["overlapped"] > 0,
+    return {
         "threads grew": after["threads"] > before["threads"],
         "file descriptors grew": after["files"] > before["files"],
         "memory grew": after["memory_mb"] - before["memory_mb"] >= MOST_GROWTH_MB,
     }
+
+
+def faults_in(report):
+    checks = {"native runs overlapped": report["runtime"]["overlapped"] > 0, **growth_in(report)}
     return [name for name, failed in checks.items() if failed]
 
 

@@ -22,7 +22,7 @@ from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 
-from scripts.soak import MOST_GROWTH_MB, answer_of, footprint
+from scripts.soak import answer_of, footprint, growth_in
 from tests.support.daemon import user, wait_until
 from tests.support.processes import children, is_running
 from tests.support.store import LARGE, SMALL, store_daemon
@@ -95,14 +95,12 @@ def soak(switches, crashes):
 
 
 def faults_in(report):
-    before, after, outcomes = report["before"], report["after"], report["outcomes"]
+    outcomes = report["outcomes"]
     failed = outcomes["model_crashed"] + outcomes["model_load_failed"]
     checks = {
         "a crash failed more than one request": failed > report["crashes"],
         "processes were left": report["children"] > 1 or report["orphans"],
-        "threads grew": after["threads"] > before["threads"],
-        "file descriptors grew": after["files"] > before["files"],
-        "memory grew": after["memory_mb"] - before["memory_mb"] >= MOST_GROWTH_MB,
+        **growth_in(report),
     }
     return [name for name, found in checks.items() if found]
 
