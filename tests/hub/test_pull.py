@@ -14,7 +14,8 @@ from pathlib import Path
 import huggingface_hub.hf_api
 import pytest
 
-from rkagent_server.models.store import list_models
+from rkagent_server.models.encoders import find_encoder
+from rkagent_server.models.store import is_embedding_model, list_models
 from tests.support.daemon import Daemon, wait_until
 
 WEIGHTS = random.Random(0).randbytes(300_000)
@@ -25,7 +26,8 @@ ONE = {"m.rkllm": WEIGHTS}
 
 
 def held(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+    files = filter(Path.is_file, folder.rglob("[!.]*"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def fetched(store):
@@ -102,6 +104,38 @@ def test_a_split_gguf_file_comes_whole(hub, rkagent, store):
     assert "CPU backend" in rkagent("pull", "o/r:q8_0").err
     assert held(store / "q-q8_0") == parts and list(list_models(store)) == ["q-q8_0"]
     assert "lacks a part" in rkagent("pull", "o/r:f16", status=1).err
+
+
+def test_a_vision_model_comes_with_its_own_encoder_or_none(hub, rkagent, store):
+    own = {"vl_w8a8_rk3576.rkllm": WEIGHTS, "vl_vision_rk3576.rknn": b"eyes"}
+    others = {"vl_w8a8_rk3588.rkllm": b"other", "big_vision_rk3588.rknn": b"other eyes"}
+    hub.add("o/r", own | others)
+    model = Path(rkagent("pull", "o/r", "--soc", "RK3576").out.strip())
+    assert held(model.parent) == own and find_encoder(model).read_bytes() == b"eyes"
+    assert "--image-encoder" in rkagent("pull", "o/r", "--soc", "RK3588").err
+    assert list(held(store / "vl_w8a8_rk3588")) == ["vl_w8a8_rk3588.rkllm"]
+    rkagent("rm", "vl_w8a8_rk3576", "vl_w8a8_rk3588")
+    assert list(store.iterdir()) == []
+
+
+def test_an_embedding_model_comes_with_its_pooling_and_can_be_resumed_and_updated(
+    hub, rkagent, store
+):
+    files = {"modules.json": b"[]", "1_Pooling/config.json": b"{}", "tokenizer.json": b"{ }"} | ONE
+    hub.add("o/r", files)
+    hub.cut_at = 100_000
+    rkagent("pull", "o/r", status=1)
+    hub.cut_at = None
+    assert "lacks" not in rkagent("pull", "o/r").err
+    assert held(store / "m") == files and is_embedding_model(store / "m/m.rkllm")
+    hub.add("o/r", files | {"m.rkllm": b"new"})
+    (store / "m/1_Pooling/config.json").write_text("mine")
+    assert "your changes" in rkagent("pull", "o/r", status=1).err
+    (store / "m/1_Pooling/config.json").write_text("{}")
+    rkagent("pull", "o/r")
+    assert held(store / "m") == hub.repositories["o/r"]
+    rkagent("rm", "m")
+    assert list(store.iterdir()) == []
 
 
 def checkpoint(*shards):

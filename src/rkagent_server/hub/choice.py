@@ -8,6 +8,12 @@ from rkagent_server.hub.files import PART, HubFile, StoreError, safe_name, size_
 from rkagent_server.values.model_names import quantisation_in
 
 CHECKPOINTS = ("model.safetensors", "model.safetensors.index.json")
+CHECKPOINT_SETTINGS = (
+    "config.json",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "sentence_bert_config.json",
+)
 # From Rockchip's manual. These rule out a file whose name gives its quantisation and no chip.
 _QUANTISATIONS = {
     "RK3576": {"w4a16", "w4a16_g32", "w4a16_g64", "w4a16_g128", "w8a8"},

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from rkagent_server.values.pooling import POOLING
+
 LONGEST_NAME = 200  # bytes, which leaves room for a suffix in any file system
 PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
 
@@ -28,7 +30,8 @@ class HubFile:
     @property
     def name(self) -> str:
         """Its name in the store. The hub's own is never used as a path."""
-        return safe_name(PurePosixPath(self.path).name)
+        path = PurePosixPath(self.path)
+        return POOLING if path.match(POOLING) else safe_name(path.name)
 
     @property
     def folder(self) -> PurePosixPath:

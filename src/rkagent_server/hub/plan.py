@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from rkagent_server.hub.choice import CHECKPOINTS, format_of, parts_of
+from rkagent_server.hub.choice import CHECKPOINT_SETTINGS, CHECKPOINTS, format_of, parts_of
 from rkagent_server.hub.files import HubFile, StoreError
 from rkagent_server.hub.repository import (
     Repository,
@@ -13,7 +13,9 @@ from rkagent_server.hub.repository import (
     read_bytes,
     read_json,
 )
+from rkagent_server.models.encoders import encoder_among
 from rkagent_server.prompt.files import FILE_NAMES
+from rkagent_server.values.pooling import MODULES, POOLING
 
 Say = Callable[[str], None]
 _TOKENIZER, _CONFIG = "tokenizer.json", "tokenizer_config.json"
@@ -36,20 +38,24 @@ def make_plan(repository: Repository, model: HubFile, tokenizer: str | None, say
         if tokenizer:
             raise StoreError("A GGUF file carries its own tokenizer. Leave out --tokenizer.")
         return Plan(parts_of(model, repository.files), [])
+    pooling = _nearest(repository, model, (MODULES, POOLING))
     if tokenizer:
         companions = _at_top(Repository.open(tokenizer))
         if not companions:
             raise StoreError(f"{tokenizer} has none of {', '.join(FILE_NAMES)}.")
     else:
         companions = _nearest(repository, model, FILE_NAMES)
-        companions |= _from_base(repository, model, companions, say)
-    weights = [model]
+        if not (pooling and _TOKENIZER in companions):  # an embedding model needs no template
+            companions |= _from_base(repository, model, companions, say)
+    companions |= pooling
     if format_of(model.path) == "safetensors":
         weights = _shards(repository, model)
-        companions |= _nearest(repository, model, ("config.json", "generation_config.json"))
+        companions |= _nearest(repository, model, CHECKPOINT_SETTINGS)
         companions |= {} if weights == [model] else {model.name: model}
         if missing := [name for name in ("config.json", _TOKENIZER) if name not in companions]:
             raise StoreError(f"{repository.id} has no {missing[0]}, which a checkpoint needs.")
+    else:
+        weights = [model, *_encoder(repository, model, say)]
     for file in companions.values():
         check_companion(file)
     return Plan(weights, list(companions.values()))
@@ -61,6 +67,18 @@ def _nearest(repository: Repository, model: HubFile, names: Iterable[str]) -> di
     paths = (str(folder / name) for folder in folders for name in names)
     files = [repository.files[path] for path in paths if path in repository.files]
     return {file.name: file for file in files}
+
+
+def _encoder(repository: Repository, model: HubFile, say: Say) -> list[HubFile]:
+    beside = {file.name: file for file in repository.files.values() if file.folder == model.folder}
+    if name := encoder_among(model.name, beside):
+        return [beside[name]]
+    if any(path.lower().endswith(".rknn") for path in repository.files):
+        say(
+            f"No .rknn file of {repository.id} is surely this model's image encoder. "
+            "For images, download its own by hand, and name it with --image-encoder."
+        )
+    return []
 
 
 def _at_top(repository: Repository) -> dict[str, HubFile]:

@@ -126,9 +126,12 @@ def _is_current(folder: Path, present: Origin, wanted: Origin) -> bool:
 
 def _check_unchanged(folder: Path, origin: Origin) -> None:
     """Refuse to replace a folder in which the user has added or edited a file."""
-    for path in sorted(folder.iterdir()):
-        digest = origin.companions.get(path.name)
-        if path.name not in (RECORD, *origin.weights) and not (digest and has_digest(path, digest)):
+    for path in sorted(folder.rglob("*")):
+        name = str(path.relative_to(folder))
+        digest = origin.companions.get(name)
+        is_plain_folder = path.is_dir() and not path.is_symlink()
+        is_ours = name in (RECORD, *origin.weights) or (digest and has_digest(path, digest))
+        if not (is_plain_folder or is_ours):
             raise StoreError(
                 f"An update would lose your changes to {path}. Move that file away, "
                 "or pull under another name with --name."

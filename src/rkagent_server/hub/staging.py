@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from rkagent_server.hub.files import HubFile, StoreError, has_digest, size_text
+from rkagent_server.hub.files import HubFile, StoreError, has_digest, safe_name, size_text
 from rkagent_server.hub.repository import download
 
 SPARE_BYTES = 100 * 10**6  # a board whose disk is full to the last byte may not boot
@@ -26,7 +26,9 @@ class Stage:
         shutil.rmtree(self._replaced, ignore_errors=True)
         sizes = {self._part(file): file.size for file in self._files}
         for path in self.folder.iterdir():
-            if path.is_symlink() or path.stat().st_size > sizes.get(path, -1):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            elif path.is_symlink() or path.stat().st_size > sizes.get(path, -1):
                 path.unlink()
         for file in self._files:
             if has_digest(self._final / file.name, file.digest):
@@ -46,11 +48,12 @@ class Stage:
         for file in files:
             self._fetch(file)
         for file in files:
+            (self.folder / file.name).parent.mkdir(exist_ok=True)
             self._part(file).rename(self.folder / file.name)
 
     def publish(self) -> None:
         # The service runs as a user of its own, and an earlier pull may have had any umask.
-        for path in (*self.folder.iterdir(), self.folder):
+        for path in (*self.folder.rglob("*"), self.folder):
             with suppress(PermissionError):  # FAT has no modes
                 path.chmod(0o755 if path.is_dir() else 0o644)
             _flush(path)
@@ -85,7 +88,7 @@ class Stage:
         self._fetch(file)  # a power cut can spoil the end of a file that was being written
 
     def _part(self, file: HubFile) -> Path:
-        return self.folder / f"{file.name}.{file.digest[:16]}.part"
+        return self.folder / f"{safe_name(file.name)}.{file.digest[:16]}.part"
 
     def _fetched(self, file: HubFile) -> int:
         part = self._part(file)

@@ -10,15 +10,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from rkagent_server.hub.choice import CHECKPOINTS
+from rkagent_server.hub.choice import CHECKPOINT_SETTINGS, CHECKPOINTS
 from rkagent_server.hub.files import PART, StoreError
+from rkagent_server.models.encoders import find_encoder
 from rkagent_server.models.store import list_models
 from rkagent_server.prompt.files import FILE_NAMES
+from rkagent_server.values.pooling import MODULES, POOLING
 from rkagent_server.values.textfiles import read_file
 
 RECORD = ".origin.json"
 _UNFINISHED = ".pulling-"
-_COMPANIONS = (*FILE_NAMES, "config.json", "generation_config.json", CHECKPOINTS[1], RECORD)
+_COMPANIONS = (*FILE_NAMES, *CHECKPOINT_SETTINGS, CHECKPOINTS[1], MODULES, RECORD)
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ def remove(store: Path, name: str) -> Path | None:
             raise StoreError(f"{folder} is a link to several models. Delete the link or the file.")
         folder.unlink()
         return None
+    encoder = find_encoder(models[name])
     for file in _weights_of(models[name]):
         file.unlink()
     if is_shared:
@@ -121,6 +124,12 @@ def remove(store: Path, name: str) -> Path | None:
     # Not the whole tree: a folder that somebody made by hand may hold anything.
     for companion in _COMPANIONS:
         (folder / companion).unlink(missing_ok=True)
+    if encoder and encoder.parent == folder:
+        encoder.unlink()
+    if not (pooling := folder / POOLING).parent.is_symlink():
+        with suppress(OSError):
+            pooling.unlink()
+            pooling.parent.rmdir()
     if any(folder.iterdir()):
         return folder
     folder.rmdir()

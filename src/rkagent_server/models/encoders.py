@@ -23,23 +23,28 @@ TAG_TOKENS = frozenset(re.findall("<.+?>", "".join("".join(tags) for *_, tags in
 
 
 def find_encoder(model: Path) -> Path | None:
-    """The .rknn file beside a model that has "vision" in its name, and before that the model's.
+    with suppress(OSError):
+        name = encoder_among(model.name, [path.name for path in model.parent.iterdir()])
+        return model.with_name(name) if name else None
+    return None
+
+
+def encoder_among(model: str, neighbours: Collection[str]) -> str | None:
+    """The .rknn file in a model's folder that has "vision" in its name, after the model's.
 
     Neither file names the other, and another model's encoder would make the runtime read past
     the end of its rows. So a name that says nothing is taken only beside a lone model.
     """
-    name = _squeezed(model.stem)
-    with suppress(OSError):
-        files = sorted(model.parent.iterdir())
-        alone = sum(path.suffix.lower() == ".rkllm" for path in files) == 1
-        for path in files:
-            family, vision, rest = _squeezed(path.stem).partition("vision")
-            if path.suffix.lower() != ".rknn" or not vision or path.name.startswith("."):
-                continue
-            chips = {*_SOC.findall(name)}, {*_SOC.findall(family + rest)}
-            same_chip = not all(chips) or chips[0] == chips[1]
-            if same_chip and (name.startswith(family) if family else alone):
-                return path
+    name, files = _squeezed(Path(model).stem), sorted(map(Path, neighbours))
+    alone = sum(path.suffix.lower() == ".rkllm" for path in files) == 1
+    for path in files:
+        family, vision, rest = _squeezed(path.stem).partition("vision")
+        if path.suffix.lower() != ".rknn" or not vision or path.name.startswith("."):
+            continue
+        chips = {*_SOC.findall(name)}, {*_SOC.findall(family + rest)}
+        same_chip = not all(chips) or chips[0] == chips[1]
+        if same_chip and (name.startswith(family) if family else alone):
+            return path.name
     return None
 
 
