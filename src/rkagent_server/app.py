@@ -4,6 +4,8 @@ import logging
 import math
 from collections.abc import Sequence
 
+from starlette.routing import Route
+
 from rkagent_server.chat.metrics import Metrics
 from rkagent_server.chat.options import ChatOptions
 from rkagent_server.chat.repeats import RepeatCache
@@ -19,12 +21,7 @@ from rkagent_server.models.catalog import Catalog
 from rkagent_server.models.loaded import LoadedModel, Resident, sees
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.routes.generation import GenerationRoutes
-from rkagent_server.routes.ollama.endpoints import ollama_endpoints
-from rkagent_server.routes.openai.endpoints import (
-    chat_endpoint,
-    completions_endpoint,
-    responses_endpoint,
-)
+from rkagent_server.routes.openai.chat_endpoint import chat_endpoint
 from rkagent_server.routes.openai.text_mode import in_text_mode
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.routes.table import build_app
@@ -50,12 +47,6 @@ class Daemon:
         as_text = settings.tool_calls == "text"
         defaults = request_defaults(settings)
         chat = chat_endpoint(catalog, defaults)
-        endpoints = (
-            in_text_mode(chat) if as_text else chat,
-            responses_endpoint(catalog, defaults),
-            completions_endpoint(catalog, defaults),
-            *ollama_endpoints(catalog, defaults, trims=settings.overflow != "error"),
-        )
         access = read_access(settings, on_loopback)
         self._preload = read_preload(settings)
         delete_snapshots(settings.chat_folder)  # left by a daemon that was killed
@@ -82,8 +73,16 @@ class Daemon:
         )
         metrics, repeats = self._metrics(), RepeatCache(settings.repeat_cache)
         generation = GenerationRoutes(self.engine, self._options, metrics, repeats, self._any_sees)
+
+        def further() -> list[Route]:
+            from rkagent_server.routes.further import further_routes
+
+            trims = settings.overflow != "error"
+            return further_routes(generation, catalog, defaults, ollama_trims=trims)
+
+        status = StatusRoutes(self.engine, catalog, metrics)
         self.app = build_app(
-            endpoints, generation, StatusRoutes(self.engine, catalog, metrics), access
+            in_text_mode(chat) if as_text else chat, generation, status, further, access
         )
 
     def _load(self, spec: ModelSpec, watchdog: Watchdog, others: Sequence[Resident]) -> Resident:

@@ -1,7 +1,6 @@
 """Every setting, once. Each is a flag, an RKAGENT_* variable and a key in a TOML file."""
 
 import argparse
-import difflib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -223,6 +222,8 @@ def _from_file(path: Path) -> dict[str, tuple[Any, str]]:
     for key, value in read_toml(path).items():
         name = key.replace("-", "_")
         if name not in Settings.model_fields:
+            import difflib  # late, to keep the daemon small
+
             near = difflib.get_close_matches(name.lower(), Settings.model_fields, 1)
             hint = f". Did you mean {near[0]}?" if near else " (see --help)"
             raise ValueError(f"{path}: there is no setting {key!r}{hint}")

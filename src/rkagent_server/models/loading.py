@@ -20,7 +20,6 @@ from rkagent_server.engine.watchdog import Watchdog
 from rkagent_server.models.backends import open_cpu, open_npu
 from rkagent_server.models.encoders import USUAL_TAGS, image_tags
 from rkagent_server.models.loaded import LoadedModel, ModelProfile, Resident
-from rkagent_server.models.loading_embedder import load_embedder
 from rkagent_server.models.spec import ModelSpec
 from rkagent_server.prompt import builtin
 from rkagent_server.prompt.selection import Selection, runtime_selection, select_format
@@ -41,6 +40,8 @@ def load(spec: ModelSpec, watchdog: Watchdog, others: Sequence[Resident] = ()) -
     """A model that is ready to run beside `others`, or a LoadError. Each call gives a new one."""
     domains = _free_domains(spec, others) if spec.backend == "rkllm" else range(0)
     if spec.embeds:
+        from rkagent_server.models.loading_embedder import load_embedder
+
         return load_embedder(spec, domains, watchdog)
     if spec.backend == "rkllm":
         model = replace(_load_npu(spec, domains.start, watchdog), domains=domains)

@@ -1,6 +1,6 @@
 """The routes and their middleware, as one ASGI application."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
 from starlette.applications import Starlette
@@ -8,29 +8,18 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.responses import Response
+from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rkagent_server.routes import openapi
 from rkagent_server.routes.access import Access, RefuseForeignPages, RequireKey
 from rkagent_server.routes.body import off_loop
 from rkagent_server.routes.delivery import SHORTENED_HEADER, TRIMMED_HEADER
-from rkagent_server.routes.embedding import EmbeddingRoutes
 from rkagent_server.routes.generation import GenerationRoutes
-from rkagent_server.routes.ollama.embeddings import OllamaEmbed, OllamaEmbedOne
-from rkagent_server.routes.ollama.models import OllamaModels
-from rkagent_server.routes.openai.embeddings import EmbeddingRequest
 from rkagent_server.routes.paths import plain_path, refusal_at
 from rkagent_server.routes.protocol import Endpoint
 from rkagent_server.routes.status import StatusRoutes
 from rkagent_server.values.errors import ApiError, Refusal
-
-_FOR_VECTORS = (
-    ("/embeddings", "embeddings", EmbeddingRequest),
-    ("/api/embed", "ollama_embed", OllamaEmbed),
-    ("/api/embeddings", "ollama_embeddings", OllamaEmbedOne),
-)
 
 
 class _PlainPaths:
@@ -41,6 +30,22 @@ class _PlainPaths:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app({**scope, "path": plain_path(scope["path"])}, receive, send)
+
+
+class _OnDemand:
+    """Routes that are built when a request first looks for one."""
+
+    def __init__(self, build: Callable[[], list[Route]]) -> None:
+        self._build = build
+        self._router: Router | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._router or await off_loop(self._built))(scope, receive, send)
+
+    def _built(self) -> Router:
+        # Two first requests must share one store of responses. `off_loop` takes them in turn.
+        self._router = self._router or Router(self._build(), redirect_slashes=False)
+        return self._router
 
 
 async def _on_exception(request: Request, error: Exception) -> Response:
@@ -56,14 +61,12 @@ async def _on_exception(request: Request, error: Exception) -> Response:
 
 
 def build_app(
-    endpoints: Sequence[Endpoint],
+    chat: Endpoint,
     generation: GenerationRoutes,
     status: StatusRoutes,
+    further: Callable[[], list[Route]],
     access: Access,
 ) -> Starlette:
-    async def describe(request: Request) -> Response:
-        return JSONResponse(await off_loop(openapi.document))
-
     middleware = [Middleware(_PlainPaths), Middleware(RefuseForeignPages, access, refusal_at)]
     if access.origins:
         middleware.append(
@@ -78,25 +81,19 @@ def build_app(
         )
     if access.key is not None:
         middleware.append(Middleware(RequireKey, access.key, refusal_at))
-    vectors = EmbeddingRoutes(status.engine, status.catalog, generation.metrics, generation.bodies)
     app = Starlette(
         routes=[
-            *(Route(e.path, partial(generation.reply, e), methods=["POST"]) for e in endpoints),
-            *(
-                Route(path, partial(vectors.answer, name, kind), methods=["POST"])
-                for path, name, kind in _FOR_VECTORS
-            ),
+            Route(chat.path, partial(generation.reply, chat), methods=["POST"]),
             Route("/", status.root),
             Route("/healthz", status.health),
             Route("/readyz", status.ready),
             Route("/models", status.models),
             Route("/models/{id:path}", status.model),
             Route("/metrics", status.metrics),
-            Route("/openapi.json", describe),
-            *OllamaModels(status.engine, status.catalog, generation.bodies).routes(),
         ],
         middleware=middleware,
         exception_handlers={HTTPException: _on_exception, Exception: _on_exception},
     )
     app.router.redirect_slashes = False
+    app.router.default = _OnDemand(further)
     return app

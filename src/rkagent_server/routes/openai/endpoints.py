@@ -1,10 +1,8 @@
-"""POST /v1/chat/completions, /v1/responses and /v1/completions."""
+"""POST /v1/responses and /v1/completions."""
 
 from functools import partial
 
 from rkagent_server.models.catalog import Catalog
-from rkagent_server.routes.openai.chat_encoder import ChatEncoder
-from rkagent_server.routes.openai.chat_request import ChatRequest
 from rkagent_server.routes.openai.completions import CompletionEncoder, CompletionRequest
 from rkagent_server.routes.openai.errors import error_response
 from rkagent_server.routes.openai.responses_encoder import ResponsesEncoder
@@ -13,18 +11,6 @@ from rkagent_server.routes.openai.responses_store import ResponseStore
 from rkagent_server.routes.protocol import Asked, Endpoint
 from rkagent_server.routes.wire import Defaults
 from rkagent_server.values.conversation import Json
-
-
-def chat_endpoint(catalog: Catalog, defaults: Defaults) -> Endpoint:
-    def read(data: Json) -> Asked:
-        wire = ChatRequest.read(data)
-        model = catalog.find(wire.model)
-        usage = bool(wire.stream_options and wire.stream_options.include_usage)
-        return Asked(
-            model, wire.conversation(defaults), ChatEncoder(model.name, usage), wire.stream
-        )
-
-    return Endpoint("/chat/completions", "chat", read, lambda error, _: error_response(error))
 
 
 def responses_endpoint(catalog: Catalog, defaults: Defaults) -> Endpoint:

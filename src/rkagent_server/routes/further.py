@@ -1,0 +1,49 @@
+"""The routes beyond chat and status. A daemon that is never asked for one never imports these."""
+
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from rkagent_server.models.catalog import Catalog
+from rkagent_server.routes import openapi
+from rkagent_server.routes.body import off_loop
+from rkagent_server.routes.embedding import EmbeddingRoutes
+from rkagent_server.routes.generation import GenerationRoutes
+from rkagent_server.routes.ollama.embeddings import OllamaEmbed, OllamaEmbedOne
+from rkagent_server.routes.ollama.endpoints import ollama_endpoints
+from rkagent_server.routes.ollama.models import OllamaModels
+from rkagent_server.routes.openai.embeddings import EmbeddingRequest
+from rkagent_server.routes.openai.endpoints import completions_endpoint, responses_endpoint
+from rkagent_server.routes.wire import Defaults
+
+_FOR_VECTORS = (
+    ("/embeddings", "embeddings", EmbeddingRequest),
+    ("/api/embed", "ollama_embed", OllamaEmbed),
+    ("/api/embeddings", "ollama_embeddings", OllamaEmbedOne),
+)
+
+
+def further_routes(
+    generation: GenerationRoutes, catalog: Catalog, defaults: Defaults, *, ollama_trims: bool
+) -> list[Route]:
+    endpoints = (
+        responses_endpoint(catalog, defaults),
+        completions_endpoint(catalog, defaults),
+        *ollama_endpoints(catalog, defaults, trims=ollama_trims),
+    )
+    vectors = EmbeddingRoutes(generation.engine, catalog, generation.metrics, generation.bodies)
+    return [
+        *(Route(e.path, partial(generation.reply, e), methods=["POST"]) for e in endpoints),
+        *(
+            Route(path, partial(vectors.answer, name, kind), methods=["POST"])
+            for path, name, kind in _FOR_VECTORS
+        ),
+        Route("/openapi.json", _describe),
+        *OllamaModels(generation.engine, catalog, generation.bodies).routes(),
+    ]
+
+
+async def _describe(request: Request) -> Response:
+    return JSONResponse(await off_loop(openapi.document))
