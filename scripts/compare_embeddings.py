@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 from statistics import median
 
-TEXTS, ROUNDS, BATCHES = 100, 3, (20, 1)
+TEXTS, ROUNDS, BATCHES = 100, 5, (20, 1)
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 

@@ -118,6 +118,12 @@ def test_a_bad_vector_or_a_crash_is_an_error(daemon, fault, code):
     assert (response.status_code, response.json()["error"]["code"]) == (502, code)
 
 
+def test_a_text_may_fill_all_but_four_places_of_the_context(daemon):
+    longest = "x" * (CONTEXT - 5)  # the closing token takes one
+    assert embed(daemon, longest).json()["usage"]["prompt_tokens"] == CONTEXT - 4
+    assert f"is {CONTEXT - 4} tokens" in embed(daemon, f"{longest}x").json()["error"]["message"]
+
+
 @pytest.mark.parametrize("length", [200, 500_000])
 def test_a_long_text_is_refused_unless_the_request_has_it_cut(daemon, length):
     error = embed(daemon, ["short", "x" * length]).json()["error"]

@@ -43,6 +43,7 @@ class Watchdog:
         self._changed = threading.Condition()
         self._aborting = threading.Lock()
         self._run: Watched | None = None
+        self._idle = True  # asleep with no time limit
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @property
@@ -71,7 +72,9 @@ class Watchdog:
     def _set(self, run: Watched | None) -> None:
         with self._changed:
             self._run = run
-            self._changed.notify()
+            # A wake-up takes a core from the model, and a timed sleep ends before any new deadline.
+            if run is not None and self._idle:
+                self._changed.notify()
 
     def _watch(self) -> None:
         while True:
@@ -96,6 +99,7 @@ class Watchdog:
         with self._changed:
             while True:
                 run, now = self._run, time.monotonic()
+                self._idle = run is None
                 if run is None:
                     self._changed.wait()
                 elif now >= run.deadline:

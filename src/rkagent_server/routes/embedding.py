@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
+from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
@@ -50,7 +51,7 @@ class VectorRequest(wire.Wire):
 
 def json_with_list(fields: Mapping[str, object], key: str, items: Iterable[object]) -> bytes:
     """An object with one long list. Each item is encoded alone, so /healthz never waits long."""
-    listed = b",".join(map(json_bytes, items))
+    listed = b",".join(map(to_json, items))  # the json module is slow to write floats
     return b"%s,%s:[%s]}" % (json_bytes(fields)[:-1], json_bytes(key), listed)
 
 
