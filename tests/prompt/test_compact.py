@@ -103,13 +103,6 @@ def test_a_result_is_shown_answered_in_words():
     assert not messages[at + 1].calls
 
 
-@pytest.mark.parametrize("description", ["Ring the bell", "Get the height of the tide."])
-def test_a_refusal_is_shown_and_then_a_question_that_is_answered(description):
-    replies = [m.content for m in compact_prompt("", [Tool("f", description, {})])[2::2]]
-    [refused] = [i for i, reply in enumerate(replies) if "cannot be answered" in reply]
-    assert "Pablo Picasso, in 1937." in replies[refused:]
-
-
 def test_a_name_that_extends_another_is_shown_and_the_shorter_is_not():
     parameters = record(["text"], text=STRING)
     tools = [Tool(name, "Search people", parameters) for name in ("findUser", "findUserByNick")]

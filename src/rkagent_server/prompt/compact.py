@@ -28,17 +28,6 @@ _RESULT = (
     Message("user", '<tool_response>\n{"ok": true, "seconds": 3}\n</tool_response>'),
     Message("assistant", "That worked, and took 3 seconds."),
 )
-# Unless shown a refusal, a model calls the nearest tool. No tool can do what this one asks, so the
-# example contradicts none that a client may offer.
-_REFUSAL = (
-    Message("user", "Find out where I left my umbrella on Sunday."),
-    Message("assistant", "That cannot be answered with the provided tools."),
-)
-# Shows that a question which needs no tool is answered, not refused.
-_KNOWLEDGE = (
-    Message("user", "Which painter made Guernica, and in what year?"),
-    Message("assistant", "Pablo Picasso, in 1937."),
-)
 _SUM = (Message("user", "What is 6 plus 9?"), Message("assistant", "15."))
 _DIFFERENCE = (Message("user", "How much is 8 minus 3?"), Message("assistant", "5."))
 # A model leans towards what it did last, so ending on words curbs calls that nobody asked for.
@@ -66,11 +55,9 @@ def compact_prompt(system: str, tools: Sequence[Tool]) -> list[Message]:
         *_GREETING,
         *commands,
         *(_RESULT if commands else ()),
-        *_REFUSAL,
         *_SUM,
         *question,
         *_SMALL_TALK,
-        *_KNOWLEDGE,
         *(_DIFFERENCE if question else ()),  # or every question would now seem to need a tool
     ]
 
