@@ -76,13 +76,21 @@ def test_the_prompt_follows_every_reference_that_validation_follows(reference):
     assert line(record(a={"$ref": reference}) | targets) == "f(a?: string)"
 
 
-def test_an_example_gives_only_the_required_arguments():
+def test_an_example_gives_the_required_arguments_and_one_optional():
     city = {**STRING, "description": "A city, e.g. Oslo."}
     days = {"type": "integer", "minimum": 1, "maximum": 7}
-    parameters = record(["city", "days"], city=city, days=days, unit=STRING)
+    unit = {"enum": ["celsius"]}
+    parameters = record(["city", "days"], unit=unit, city=city, days=days, language=STRING)
     [(request, call)] = examples(Tool("forecast", "Forecast the weather. Slow.", parameters))
-    assert call == ToolCall("forecast", {"city": "Oslo", "days": 1})
-    assert request == 'Forecast the weather, city "Oslo", days 1'
+    assert call == ToolCall("forecast", {"city": "Oslo", "days": 1, "unit": "celsius"})
+    assert request == 'Forecast the weather, city "Oslo", days 1, unit "celsius"'
+
+
+@pytest.mark.parametrize(("more", "shown"), [({}, ["to"]), ({"note": STRING}, ["to", "note"])])
+def test_an_optional_argument_with_no_sure_example_is_passed_over(more, shown):
+    parameters = record(["to"], to=STRING, code={**STRING, "pattern": "^[0-9]+$"}, **more)
+    [(_, call)] = examples(Tool("send", "", parameters))
+    assert list(call.arguments) == shown
 
 
 def test_a_tool_with_no_sure_example_is_passed_over():

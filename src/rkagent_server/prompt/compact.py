@@ -1,12 +1,13 @@
 """Tools for a model whose template shows none: one line a tool, then a few example turns.
 
-Small changes here move a small model's accuracy a lot. Score each on tests/data/call_cases.jsonl.
+Small changes here move a small model's accuracy a lot. Score each on tests/data/call_cases.jsonl,
+and on samples from scripts/sample_bfcl.py.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 
-from rkagent_server.prompt.examples import example_call
+from rkagent_server.prompt.examples import example_call, example_with_option
 from rkagent_server.prompt.signatures import literal, one_line, tool_line
 from rkagent_server.values.conversation import Message, Tool, ToolCall
 
@@ -78,7 +79,9 @@ def _commands(usable: list[tuple[Tool, ToolCall]], names: set[str]) -> Iterator[
             usable = [pair for pair in usable if pair[0].name not in {tool.name, *shorter}]
             break
     for tool, call in [pair for pair in usable if pair[1].arguments][:1] or usable[:1]:
-        yield from _exchange(_request(tool, call), call)
+        # Shown only required arguments, a model leaves out an optional one that the user gave.
+        shown = example_with_option(tool) or call
+        yield from _exchange(_request(tool, shown), shown)
 
 
 def _question(usable: list[tuple[Tool, ToolCall]]) -> list[Message]:

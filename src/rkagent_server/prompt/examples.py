@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 from rkagent_server.prompt.signatures import one_line, required_names
@@ -36,6 +37,17 @@ def example_call(tool: Tool, variant: int = 0) -> ToolCall | None:
     except ValueError:  # also a reference that points at nothing
         return None
     return ToolCall(tool.name, arguments) if isinstance(arguments, dict) else None
+
+
+def example_with_option(tool: Tool) -> ToolCall | None:
+    """An example that also gives the first optional argument for which a value can be made up."""
+    required = required_names(tool.parameters)
+    for name in tool.parameters.get("properties") or ():
+        if name not in required:
+            stricter = {**tool.parameters, "required": [*required, name]}
+            if call := example_call(replace(tool, parameters=stricter)):
+                return call
+    return None
 
 
 class _Example:
