@@ -26,10 +26,10 @@ def started(need, tmp_path):
         hold(boards, False)
 
 
-def hold(boards, on=True):
-    """Make each run stop after three tokens, until released or aborted."""
+def hold(boards, on=True, tokens=3):
+    """Make each run stop after so many tokens, until released or aborted."""
     for board in boards.values():
-        board.sim.configure(hang="abortable" if on else None, hang_after=3)
+        board.sim.configure(hang="abortable" if on else None, hang_after=tokens)
 
 
 def running(boards):
@@ -61,7 +61,8 @@ def test_a_token_arrives_while_its_run_is_still_going(started):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_disconnect_aborts_the_run(started, stream):
     proxy, boards = started
-    hold(boards)
+    # A token that came after the disconnect would end the run by a pause, with no abort.
+    hold(boards, tokens=0)
     body = json.dumps({"messages": user("count"), "stream": stream})
     head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
     with socket.create_connection(("127.0.0.1", proxy.base_url.port)) as client:
