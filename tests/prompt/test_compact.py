@@ -55,6 +55,10 @@ def check(tools):
         (record(a={"anyOf": [STRING, {"type": "null"}]}), "f(a?: string|null)"),
         (record(a={**STRING, "description": "Two\nlines."}), "f(a?: string (Two lines))"),
         (record(a={"type": "integer", "maximum": 9}), "f(a?: integer (maximum 9))"),
+        (record(a={"type": "boolean", "default": False}), "f(a?: boolean (Default false))"),
+        (record(a={"description": "Seats.", "default": 0}), "f(a?: any (Seats. Default 0))"),
+        (record(a={"description": "2 by default", "default": 2}), "f(a?: any (2 by default))"),
+        (record(a={"default": None}, b={"default": "x" * 99}), "f(a?: any, b?: any)"),
         (record(next={"$ref": "#"}), "f(next?: like the arguments)"),
         (record(a={"$ref": "#/$defs/missing"}), "f(a?: any)"),
         ({"$ref": "#/$defs/P", "$defs": {"P": record(x=STRING)}}, "f(x?: string)"),
@@ -91,6 +95,61 @@ def test_an_optional_argument_with_no_sure_example_is_passed_over(more, shown):
     parameters = record(["to"], to=STRING, code={**STRING, "pattern": "^[0-9]+$"}, **more)
     [(_, call)] = examples(Tool("send", "", parameters))
     assert list(call.arguments) == shown
+
+
+def example_value(schema):
+    [(_, call)] = examples(Tool("f", "", record(["a"], a=schema)))
+    return call.arguments["a"]
+
+
+@pytest.mark.parametrize(
+    ("description", "value"),
+    [
+        ("A port, e.g. Hong Kong or Kiel.", "Hong Kong"),
+        ("A town, such as Santa Fe, NM.", "Santa Fe, NM"),
+        ("A day, e.g. Monday, Friday", "Monday"),
+        ("A zone, e.g. Europe/Oslo", "Europe/Oslo"),
+        ("For example, 'ls -l /srv' or 'df'", "ls -l /srv"),
+        ("A pub, e.g. 'The Cook's Arms'.", "The Cook's Arms"),
+        ("A package such as org.example.notes.", "org.example.notes"),
+        ("The first day, as YYYY-MM-DD", "2024-05-17"),
+        ("Written dd/mm/yyyy.", "17/05/2024"),
+    ],
+)
+def test_an_example_string_has_the_whole_form_that_is_described(description, value):
+    assert example_value({**STRING, "description": description}) == value
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "integer", "default": 3}, 3),
+        ({"type": "number", "default": 0.5}, 0.5),
+        ({"type": "boolean", "default": False}, False),
+        ({"enum": ["low", "high"], "default": "high"}, "high"),
+        ({"enum": ["low", "high"], "default": "off"}, "low"),
+        ({"type": "integer", "default": 0.5}, 12),
+        ({"type": "integer", "default": True}, 12),
+        ({"type": "integer", "default": 0, "minimum": 1}, 12),
+        ({"type": "number", "default": float("inf")}, 12),
+    ],
+)
+def test_an_example_takes_the_default_if_that_is_valid(schema, value):
+    assert json.dumps(example_value(schema)) == json.dumps(value)
+
+
+@pytest.mark.parametrize(
+    ("array", "length"),
+    [
+        ({"items": STRING}, 2),
+        ({"items": {"enum": ["tea", "milk"]}, "minItems": 2}, 2),
+        ({"items": STRING, "maxItems": 1}, 1),
+        ({"items": {"const": "tea"}, "uniqueItems": True}, 1),
+    ],
+)
+def test_an_example_list_has_two_different_items_where_it_can(array, length):
+    items = example_value({"type": "array", **array})
+    assert len(items) == len(set(items)) == length
 
 
 def test_a_tool_with_no_sure_example_is_passed_over():
@@ -158,15 +217,16 @@ def records(children):
 BOUND = st.integers(-40, 40) | st.floats(-40, 40)
 COUNT = st.integers(0, 8)
 BOUNDS = dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), BOUND)
+DEFAULT = BOUND | st.booleans() | st.none() | st.text()
 SCHEMAS = st.recursive(
     st.sampled_from([True, False, {}, {"$ref": "#"}, {"enum": []}, {"enum": [1, "a"]}])
-    | typed("integer", **BOUNDS)
-    | typed("number", multipleOf=st.just(7), **BOUNDS)
+    | typed("integer", default=DEFAULT, **BOUNDS)
+    | typed("number", multipleOf=st.just(7), default=DEFAULT, **BOUNDS)
     | typed("string", minLength=COUNT, maxLength=COUNT, description=st.text(), format=st.text())
-    | typed("boolean"),
+    | typed("boolean", default=DEFAULT),
     lambda children: (
         records(children)
-        | typed("array", items=children, minItems=COUNT, maxItems=COUNT)
+        | typed("array", items=children, minItems=COUNT, maxItems=COUNT, uniqueItems=st.just(True))
         | st.dictionaries(
             st.sampled_from(["anyOf", "oneOf", "allOf", "prefixItems"]),
             st.lists(children, min_size=1, max_size=2),

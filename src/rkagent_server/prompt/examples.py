@@ -5,11 +5,19 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from rkagent_server.prompt.signatures import one_line, required_names
+from rkagent_server.prompt.signatures import literal, one_line, required_names
 from rkagent_server.schemas.references import look_up
 from rkagent_server.values.conversation import Json, Tool, ToolCall
 
-_SUGGESTED = re.compile(r"""(?:e\.g\.|such as|for example)[,:]? ['"`]?([\w./:@-]*\w)""", re.I)
+# A quoted value, or a name such as New York, NY, or else one word.
+_SUGGESTED = re.compile(
+    r"(?i:e\.g\.|such as|for example)[,:]? "
+    r"""(?:(['"`])(?P<quoted>.{1,40}?)\1(?!\w)"""
+    r"|(?P<bare>[A-Z][a-z]+(?: [A-Z][a-z]+){0,3}(?:, [A-Z]{2})?\b(?![./:@-]\w)|[\w./:@-]*\w))"
+)
+_DATE_PARTS = {"YYYY": "2024", "MM": "05", "DD": "17"}
+_DATE_PART = re.compile("|".join(_DATE_PARTS), re.I)
+_DATE_LAYOUT = re.compile(r"\b(?:YYYY|MM|DD)(?:[-/.](?:YYYY|MM|DD)){2}\b(?! HH)", re.I)
 _WORDS = ("Maple", "Harbor", "Comet", "Violet")
 _FORMATS = {
     "date": "2024-05-17",
@@ -51,7 +59,11 @@ def example_with_option(tool: Tool) -> ToolCall | None:
 
 
 class _Example:
-    """Makes up the least that a schema accepts. Each `variant` gives other values."""
+    """Makes up a small value that a schema accepts. Each `variant` gives other values.
+
+    A model copies these into real calls. So a number, a flag or a choice is the schema's default
+    where that is valid, as the copy then changes nothing. A string has the form that is described.
+    """
 
     def __init__(self, root: Json, variant: int) -> None:
         self._root, self._variant = root, variant
@@ -66,7 +78,9 @@ class _Example:
             options = [schema["const"]] if "const" in schema else schema["enum"]
             if not options:
                 raise _NoExample
-            return options[self._variant % len(options)]
+            default = literal(schema["default"]) if "default" in schema else None
+            usual = options[self._variant % len(options)]
+            return next((option for option in options if literal(option) == default), usual)
         if "$ref" in schema or schema.get("anyOf"):
             if schema.get("properties") or required_names(schema):
                 raise _NoExample
@@ -78,33 +92,58 @@ class _Example:
             case "object":
                 fields = schema.get("properties") or {}
                 return {key: self.of(fields.get(key)) for key in required_names(schema)}
-            case "array" if schema.get("minItems", 0) <= 1 <= schema.get("maxItems", 1):
-                return [self.of(schema.get("items", True))]
+            case "array":
+                return self._array(schema)
             case "boolean":
-                return self._variant % 2 == 0
+                default = schema.get("default")
+                return default if isinstance(default, bool) else self._variant % 2 == 0
             case "integer" | "number":
                 return self._number(schema)
             case "string":
                 return self._string(schema)
         raise _NoExample
 
-    def _number(self, schema: Json) -> int:
+    def _array(self, schema: Json) -> list[Any]:
+        """Two items if they can differ. Shown one, a model gives one, or a call for each."""
+        items = [self.of(schema.get("items", True))]
+        if schema.get("maxItems", 2) >= 2 and not isinstance(items[0], dict | list):
+            following = _Example(self._root, self._variant + 1).of(schema.get("items", True))
+            items += [following] if following != items[0] else []
+        if not schema.get("minItems", 0) <= len(items) <= schema.get("maxItems", 2):
+            raise _NoExample
+        return items
+
+    def _number(self, schema: Json) -> float:
         self._variant += 1
         usual = 5 + 7 * self._variant
         low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf))
         high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf))
-        for value in (usual, low, low + 1, high, high - 1):
+        default = schema.get("default")
+        given = [default] if type(default) in (int, float) and abs(default) < 2**53 else []
+        for value in (*given, usual, low, low + 1, high, high - 1):
             excluded = value in (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
-            if low <= value <= high and value % 1 == 0 and not excluded:
-                return int(value)
+            if low <= value <= high and not excluded:
+                if value % 1 == 0:
+                    return int(value)
+                if value in given and schema.get("type") == "number":
+                    return float(value)
         raise _NoExample
 
     def _string(self, schema: Json) -> str:
         self._variant += 1
-        suggested = _SUGGESTED.search(one_line(schema.get("description")))
-        made_up = suggested[1] if suggested else _WORDS[self._variant % len(_WORDS)]
+        made_up = _described(schema) or _WORDS[self._variant % len(_WORDS)]
         value = _FORMATS.get(schema["format"]) if "format" in schema else made_up
         shortest, longest = schema.get("minLength", 0), schema.get("maxLength", math.inf)
         if value is None or not shortest <= len(value) <= longest:
             raise _NoExample
         return value
+
+
+def _described(schema: Json) -> str | None:
+    """A string that the schema itself gives or spells out."""
+    description = one_line(schema.get("description"))
+    if suggested := _SUGGESTED.search(description):
+        return suggested["quoted"] or suggested["bare"]
+    if layout := _DATE_LAYOUT.search(description):
+        return _DATE_PART.sub(lambda part: _DATE_PARTS[part[0].upper()], layout[0])
+    return None

@@ -17,7 +17,7 @@ from rkagent_server.values.conversation import Json, Tool
 # A blank line, or a sentence's end, which the last dot of "e.g." is not.
 _SENTENCE_END = re.compile(r"\n\s*\n|(?<=[.!?])(?<!\.\w\.)\s|(?<=[。！？])")
 _LONGEST_SHORT, _LONGEST_BARE = 200, 100  # characters of one description
-_ANNOTATIONS = ("description", "title", "examples")
+_ANNOTATIONS = ("description", "title", "examples", "default")
 
 
 class Form(IntEnum):

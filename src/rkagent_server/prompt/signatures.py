@@ -7,6 +7,7 @@ from rkagent_server.schemas.references import look_up
 from rkagent_server.values.conversation import Json, Tool
 
 _DEEPEST = 16
+_LONGEST_DEFAULT = 80  # characters
 
 
 def tool_line(tool: Tool) -> str:
@@ -81,6 +82,11 @@ class _Types:
 
 
 def _note(field: Json) -> str:
-    """What to say of a field: its description, which usually gives format and range, or those."""
+    """A field's description, which usually gives format and range, or those. Then its default."""
     facts = (f"{key} {field[key]}" for key in ("format", "minimum", "maximum") if key in field)
-    return one_line(field.get("description")).rstrip(".") or ", ".join(facts)
+    note = one_line(field.get("description")).rstrip(".") or ", ".join(facts)
+    default = literal(field.get("default"))
+    empty = default in ("null", '""', "[]", "{}")
+    if empty or len(default) > _LONGEST_DEFAULT or "default" in note.lower():
+        return note
+    return ". ".join(filter(None, (note, f"Default {default}")))
