@@ -125,7 +125,7 @@ def test_the_dense_form_shows_a_call_as_the_model_writes_it(family):
 
 
 def test_shortening_touches_annotations_and_no_argument_of_the_same_name():
-    properties = {"description": {"const": {"title": "kept"}, "title": "gone"}}
+    properties = {"description": {"const": {"title": "kept"}, "title": "gone", "default": 1}}
     tool = Tool("note", "打开灯。不要关。", {"properties": properties})
     [bare] = in_form([tool], Form.BARE).tools
     assert bare.description == "打开灯。"
