@@ -118,7 +118,7 @@ class _Example:
         usual = 5 + 7 * self._variant
         low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf))
         high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf))
-        default = schema.get("default")
+        default: Any = schema.get("default")
         given = [default] if type(default) in (int, float) and abs(default) < 2**53 else []
         for value in (*given, usual, low, low + 1, high, high - 1):
             excluded = value in (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
