@@ -78,9 +78,11 @@ class _Example:
             options = [schema["const"]] if "const" in schema else schema["enum"]
             if not options:
                 raise _NoExample
-            default = literal(schema["default"]) if "default" in schema else None
             usual = options[self._variant % len(options)]
-            return next((option for option in options if literal(option) == default), usual)
+            if "default" not in schema:
+                return usual
+            wanted = literal(schema["default"])  # as text, because True == 1
+            return next((option for option in options if literal(option) == wanted), usual)
         if "$ref" in schema or schema.get("anyOf"):
             if schema.get("properties") or required_names(schema):
                 raise _NoExample
